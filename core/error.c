@@ -1,0 +1,45 @@
+#include "core/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "core/text.h"
+
+#define FAILURE_ROW(status, name, http) [status] = {name, http},
+static const struct {
+    const char *name;
+    unsigned http;
+} statuses[TD_STATUS_COUNT] = {
+    [TD_OK] = {"ok", 200}, [TD_WOULD_BLOCK] = {"unavailable", 503}, TD_FAILURES(FAILURE_ROW)};
+
+const char *td_status_name(td_status status) {
+    return statuses[status].name;
+}
+
+unsigned td_status_http(td_status status) {
+    return statuses[status].http;
+}
+
+// Messages quote what users sent, and may be cut in the middle of a character.
+static void write_message(td_error *error, const char *tail, const char *format, va_list values) {
+    vsnprintf(error->message, sizeof error->message, format, values);
+    strncat(error->message, tail, sizeof error->message - strlen(error->message) - 1);
+    td_text_mend(error->message);
+}
+
+void td_error_set(td_error *error, td_status status, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    error->status = status;
+    write_message(error, "", format, values);
+    va_end(values);
+}
+
+void td_error_prefix(td_error *error, const char *format, ...) {
+    const td_error cause = *error;
+    va_list values;
+    va_start(values, format);
+    write_message(error, cause.message, format, values);
+    va_end(values);
+}

@@ -1,0 +1,210 @@
+#include "core/memory.h"
+
+#include <malloc.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+
+enum {
+    HUGE_PAGE = 2 << 20,
+    PAGE = 64 << 10, // a multiple of every supported page size
+    // Blocks from this size get a mapping of their own. Smaller ones come from malloc.
+    MAPPED_FROM = 2 * HUGE_PAGE,
+    // A thread settles its count with the others' when it has drifted by this much.
+    DRIFT = 64 << 10,
+    // A fresh mapping costs a pass over memory to zero it, so this many freed ones are kept.
+    SPARE_COUNT = 8,
+    SPARE_BYTES = 1 << 30,
+};
+
+struct header {
+    size_t bytes; // with the header
+    size_t mapped;
+};
+
+static size_t limit = PTRDIFF_MAX / 2;
+static atomic_ptrdiff_t used; // spares included
+static _Thread_local ptrdiff_t unsettled;
+static bool (*gate)(void);
+
+static pthread_mutex_t spare_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct header *spares[SPARE_COUNT];
+static atomic_size_t spare_bytes;
+
+void td_memory_unreserve(size_t bytes) {
+    unsettled -= (ptrdiff_t)bytes;
+    if (unsettled < -DRIFT) {
+        used += unsettled;
+        unsettled = 0;
+    }
+}
+
+static void unmap(struct header *header) {
+    const size_t mapped = header->mapped;
+    munmap(header, mapped);
+    td_memory_unreserve(mapped);
+}
+
+// Takes out a spare mapping of `least` to `most` bytes, if there is one.
+static struct header *take_spare(size_t least, size_t most) {
+    struct header *found = NULL;
+    pthread_mutex_lock(&spare_lock);
+    for (int i = 0; i < SPARE_COUNT && !found; i++) {
+        if (spares[i] && spares[i]->mapped >= least && spares[i]->mapped <= most) {
+            found = spares[i];
+            spares[i] = NULL;
+            spare_bytes -= found->mapped;
+        }
+    }
+    pthread_mutex_unlock(&spare_lock);
+    return found;
+}
+
+static bool keep_spare(struct header *header) {
+    bool kept = false;
+    pthread_mutex_lock(&spare_lock);
+    for (int i = 0; i < SPARE_COUNT && !kept; i++) {
+        if (!spares[i] && spare_bytes + header->mapped <= SPARE_BYTES) {
+            spares[i] = header;
+            spare_bytes += header->mapped;
+            kept = true;
+        }
+    }
+    pthread_mutex_unlock(&spare_lock);
+    return kept;
+}
+
+static bool drop_spare(void) {
+    struct header *spare = take_spare(0, SIZE_MAX);
+    if (spare)
+        unmap(spare);
+    return spare != NULL;
+}
+
+bool td_memory_reserve(size_t bytes) {
+    if (bytes > limit)
+        return false;
+    if (unsettled + (ptrdiff_t)MIN(bytes, DRIFT) < DRIFT) {
+        unsettled += (ptrdiff_t)bytes;
+        return true;
+    }
+    do {
+        used += unsettled;
+        unsettled = 0;
+        ptrdiff_t seen = used;
+        while (seen <= (ptrdiff_t)(limit - bytes)) {
+            if (atomic_compare_exchange_weak(&used, &seen, seen + (ptrdiff_t)bytes))
+                return true;
+        }
+    } while (drop_spare());
+    return false;
+}
+
+// The mapping starts on a huge page and ends where the block does, so its tail wastes little.
+static struct header *map(size_t bytes) {
+    const size_t length = roundup(bytes, PAGE);
+    // Spares that this request cannot use would only add to the peak.
+    while (drop_spare()) {
+    }
+    if (!td_memory_reserve(length))
+        return NULL;
+    char *area =
+        mmap(NULL, length + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (area == MAP_FAILED) {
+        td_memory_unreserve(length);
+        return NULL;
+    }
+    const size_t skipped = -(uintptr_t)area % HUGE_PAGE;
+    munmap(area, skipped);
+    munmap(area + skipped + length, HUGE_PAGE - skipped);
+    madvise(area + skipped, length, MADV_HUGEPAGE);
+    struct header *header = (struct header *)(area + skipped);
+    header->mapped = length;
+    return header;
+}
+
+static struct header *from_heap(size_t bytes, bool zeroed) {
+    if (!td_memory_reserve(bytes))
+        return NULL;
+    struct header *header = zeroed ? calloc(1, bytes) : malloc(bytes);
+    if (header)
+        header->mapped = 0;
+    else
+        td_memory_unreserve(bytes);
+    return header;
+}
+
+static void *allocate(size_t bytes, bool zeroed) {
+    if (bytes > limit || (gate && !gate()))
+        return NULL;
+    bytes += sizeof(struct header);
+    struct header *header = NULL;
+    if (bytes < MAPPED_FROM)
+        header = from_heap(bytes, zeroed);
+    else if (zeroed || !(header = take_spare(bytes, bytes + bytes / 32 + PAGE)))
+        header = map(bytes);
+    if (!header)
+        return NULL;
+    header->bytes = bytes;
+    return header + 1;
+}
+
+void *td_alloc(size_t bytes) {
+    return allocate(bytes, false);
+}
+
+void *td_calloc(size_t count, size_t size) {
+    size_t bytes;
+    return __builtin_mul_overflow(count, size, &bytes) ? NULL : allocate(bytes, true);
+}
+
+void *td_realloc(void *block, size_t bytes) {
+    void *moved = td_alloc(bytes);
+    if (moved && block) {
+        const struct header *header = (struct header *)block - 1;
+        memcpy(moved, block, MIN(bytes, header->bytes - sizeof *header));
+        td_free(block);
+    }
+    return moved;
+}
+
+void td_free(void *block) {
+    if (!block)
+        return;
+    struct header *header = (struct header *)block - 1;
+    if (!header->mapped) {
+        td_memory_unreserve(header->bytes);
+        free(header);
+    } else if (!keep_spare(header)) {
+        unmap(header);
+    }
+}
+
+void td_memory_configure(size_t bytes) {
+    limit = MIN(bytes, PTRDIFF_MAX / 2);
+    // By default malloc returns request-sized buffers to the system, and faults them in again.
+    mallopt(M_MMAP_THRESHOLD, MAPPED_FROM);
+    mallopt(M_TRIM_THRESHOLD, 16 * MAPPED_FROM);
+}
+
+size_t td_memory_limit(void) {
+    return limit;
+}
+
+size_t td_memory_used(void) {
+    return (size_t)MAX(used + unsettled - (ptrdiff_t)spare_bytes, 0);
+}
+
+void td_memory_trim(void) {
+    while (drop_spare()) {
+    }
+    malloc_trim(0);
+}
+
+void td_memory_set_gate(bool (*allow)(void)) {
+    gate = allow;
+}

@@ -1,0 +1,28 @@
+// The one allocator. It counts every byte against a limit, puts large blocks on huge pages, and
+// returns NULL rather than pass the limit. Safe on any thread.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+void *td_alloc(size_t bytes);
+void *td_calloc(size_t count, size_t size);
+void *td_realloc(void *block, size_t bytes); // on failure, `block` is as it was
+void td_free(void *block);
+
+// Tunes malloc for request-sized buffers, and sets the limit. Call it before starting threads.
+void td_memory_configure(size_t limit);
+size_t td_memory_limit(void);
+
+// Bytes in use. Other threads' recent small blocks may be missing from it.
+size_t td_memory_used(void);
+
+// Counts memory that a library takes by itself. Returns false if it does not fit.
+bool td_memory_reserve(size_t bytes);
+void td_memory_unreserve(size_t bytes);
+
+// Gives freed memory, which is otherwise kept for the next request, back to the system.
+void td_memory_trim(void);
+
+// Asks `allow` before each allocation; NULL allows all. Tests fail allocations with it.
+void td_memory_set_gate(bool (*allow)(void));

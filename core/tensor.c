@@ -1,0 +1,85 @@
+#include "core/tensor.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/memory.h"
+
+enum { CACHE_LINE = 64 };
+
+td_status td_tensor_measure(td_dtype dtype, const struct td_shape *shape, size_t *bytes,
+                            td_error *error) {
+    int64_t product = (int64_t)td_dtype_size(dtype);
+    bool empty = false;
+    for (int i = 0; i < shape->rank; i++) {
+        if (shape->dims[i] < 0)
+            return td_invalid(error, "shape %s has a negative dimension", TD_SHAPE_TEXT(shape));
+        if (shape->dims[i] == 0)
+            empty = true;
+        else if (__builtin_mul_overflow(product, shape->dims[i], &product))
+            return td_invalid(error, "shape %s of %s takes 2^63 bytes or more",
+                              TD_SHAPE_TEXT(shape), td_dtype_name(dtype));
+    }
+    *bytes = empty ? 0 : (size_t)product;
+    return TD_OK;
+}
+
+td_status td_tensor_create(td_dtype dtype, const struct td_shape *shape, struct td_tensor **tensor,
+                           td_error *error) {
+    size_t bytes;
+    TD_TRY(td_tensor_measure(dtype, shape, &bytes, error));
+    struct td_tensor *created = td_alloc(sizeof *created + CACHE_LINE + bytes);
+    if (!created)
+        return td_out_of_memory(error, bytes);
+    char *after = (char *)(created + 1);
+    *created = (struct td_tensor){
+        .references = 1,
+        .dtype = dtype,
+        .shape = *shape,
+        .count = td_shape_product(shape, 0, shape->rank),
+        .bytes = bytes,
+        .data = after + -(uintptr_t)after % CACHE_LINE,
+    };
+    *tensor = created;
+    return TD_OK;
+}
+
+td_status td_tensor_copy(const struct td_tensor *source, struct td_tensor **copy, td_error *error) {
+    TD_TRY(td_tensor_create(source->dtype, &source->shape, copy, error));
+    memcpy((*copy)->data, source->data, source->bytes);
+    return TD_OK;
+}
+
+struct td_tensor *td_tensor_ref(struct td_tensor *tensor) {
+    if (tensor)
+        atomic_fetch_add_explicit(&tensor->references, 1, memory_order_relaxed);
+    return tensor;
+}
+
+void td_tensor_unref(struct td_tensor *tensor) {
+    if (tensor && atomic_fetch_sub(&tensor->references, 1) == 1)
+        td_free(tensor);
+}
+
+void td_tensor_normalize(struct td_tensor *tensor) {
+    uint8_t *flags = tensor->data;
+    const size_t count = tensor->dtype == TD_BOOL ? tensor->bytes : 0;
+    for (size_t i = 0; i < count; i++)
+        flags[i] = flags[i] != 0;
+}
+
+td_status td_shard_check(const struct td_shard *shard, const struct td_shape *shape,
+                         td_error *error) {
+    if (shard->index < 0 || shard->index >= shard->count)
+        return td_invalid(error, "shard.index = %" PRId64 " is not in [0, %" PRId64 ")",
+                          shard->index, shard->count);
+    if (shape->rank < 1 || shard->rows < 0)
+        return td_invalid(error, "shard: only a table with rows can be sharded");
+    const int64_t rows = shard->rows / shard->count + (shard->index < shard->rows % shard->count);
+    if (shape->dims[0] != rows)
+        return td_invalid(error,
+                          "shard %" PRId64 " of %" PRId64 " holds %" PRId64 " of the %" PRId64
+                          " rows, but shape is %s",
+                          shard->index, shard->count, rows, shard->rows, TD_SHAPE_TEXT(shape));
+    return TD_OK;
+}

@@ -1,0 +1,18 @@
+#include "proto/result.h"
+
+void td_output_fini(struct td_output *output) {
+    td_value_unref(output->value);
+    if (output->source)
+        output->source->close(output->source);
+    output->value = (struct td_value){0};
+    output->source = NULL;
+}
+
+void td_results_fini(struct td_results *results) {
+    for (size_t i = 0; i < results->count; i++) {
+        for (int j = 0; j < TD_MAX_OUTPUTS; j++)
+            td_output_fini(&results->calls[i].outputs[j]);
+    }
+    td_arena_fini(&results->arena);
+    *results = (struct td_results){0};
+}

@@ -1,0 +1,55 @@
+// The safetensors format: a 64-bit length, that much JSON, then the tensors' bytes.
+#pragma once
+
+#include <jansson.h>
+
+#include "core/buffer.h"
+#include "core/tensor.h"
+
+// The reference library's limit.
+enum { TD_MAX_SAFETENSORS_HEADER = 100000000 };
+
+struct td_named_tensor {
+    const char *name;
+    struct td_tensor *tensor;
+    size_t begin; // in the file's data
+};
+
+// Reads a file as it arrives, straight into its tensors, each aligned and with a life of its own.
+// A zeroed reader is at the start of a file.
+struct td_safetensors_reader {
+    // The file's size, if it is known beforehand. A header that disagrees is then refused before
+    // its tensors are allocated.
+    size_t expected_bytes;
+    uint64_t header_bytes;
+    char *header_text;
+    json_t *header;
+    json_t *metadata;                // an object of strings, or NULL
+    struct td_named_tensor *tensors; // in the file's order
+    size_t count;
+    size_t next; // the piece being filled: the length, the header, then each tensor
+    size_t filled;
+};
+
+// Where the file's next bytes belong, and how many fit there: none once the file is whole. Put
+// some there, then say how many with td_safetensors_advance.
+size_t td_safetensors_room(struct td_safetensors_reader *reader, void **room);
+TD_MUST_CHECK td_status td_safetensors_advance(struct td_safetensors_reader *reader, size_t bytes,
+                                               td_error *error);
+
+// The two above, for bytes that are already in memory.
+TD_MUST_CHECK td_status td_safetensors_feed(struct td_safetensors_reader *reader, const char *data,
+                                            size_t length, td_error *error);
+
+// After the last bytes: fails if the file is not whole.
+TD_MUST_CHECK td_status td_safetensors_finish(struct td_safetensors_reader *reader,
+                                              td_error *error);
+
+void td_safetensors_reader_fini(struct td_safetensors_reader *reader);
+
+// A header is written by one `begin`, an `add` for each tensor, widest dtypes first, and one `end`.
+// `metadata` is the members of a JSON object of strings, as text. `offset` starts at 0.
+void td_safetensors_begin(struct td_buffer *header, const struct td_buffer *metadata);
+void td_safetensors_add(struct td_buffer *header, const char *name, td_dtype dtype,
+                        const struct td_shape *shape, size_t *offset);
+void td_safetensors_end(struct td_buffer *header);

@@ -1,0 +1,28 @@
+#include <stdlib.h>
+
+#include "support/suite.h"
+
+td_error error;
+
+uint64_t next_random(uint64_t *state) {
+    uint64_t bits = 0;
+    for (int half = 0; half < 2; half++) {
+        *state = *state * 6364136223846793005U + 1442695040888963407U;
+        bits = bits << 32 | *state >> 32;
+    }
+    return bits;
+}
+
+int main(int argc, char **argv) {
+    (void)argc;
+    TCase *tests = tcase_create("tests");
+    tcase_set_timeout(tests, 300); // only to end a hang, even under a sanitizer
+    add_tests(tests);
+    Suite *suite = suite_create(basename(argv[0]));
+    suite_add_tcase(suite, tests);
+    SRunner *runner = srunner_create(suite);
+    srunner_run_all(runner, CK_ENV);
+    const int failed = srunner_ntests_failed(runner);
+    srunner_free(runner);
+    return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}
