@@ -1,24 +1,22 @@
-""
-    "What the tests of the real binary share: starting it, and calling it on either wire."
-    ""
+"""What the tests of the real binary share: starting it, and calling it on either wire."""
 
-    from.client import Client,
-    Reply, variable_path from.server import Server, binary_path from.values import DTYPES, FLOATS,
-    INTEGERS, assert_same from.wire import JSON, NPY, SAFETENSORS,
-    WIRES
+from .client import Client, Reply, variable_path
+from .server import Server, binary_path
+from .values import DTYPES, FLOATS, INTEGERS, assert_same
+from .wire import JSON, NPY, SAFETENSORS, WIRES
 
-        __all__ = [
-            "DTYPES",
-            "FLOATS",
-            "INTEGERS",
-            "JSON",
-            "NPY",
-            "SAFETENSORS",
-            "WIRES",
-            "Client",
-            "Reply",
-            "Server",
-            "assert_same",
-            "binary_path",
-            "variable_path",
-        ]
+__all__ = [
+    "DTYPES",
+    "FLOATS",
+    "INTEGERS",
+    "JSON",
+    "NPY",
+    "SAFETENSORS",
+    "WIRES",
+    "Client",
+    "Reply",
+    "Server",
+    "assert_same",
+    "binary_path",
+    "variable_path",
+]

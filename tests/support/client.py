@@ -1,50 +1,55 @@
-""
-    "Plain HTTP calls on one keep-alive connection. Use one client per thread."
-    ""
+"""Plain HTTP calls on one keep-alive connection. Use one client per thread."""
 
-    import http.client import json from dataclasses import dataclass from urllib.parse import quote,
-    urlencode,
-    urlsplit
+import http.client
+import json
+from dataclasses import dataclass
+from urllib.parse import quote, urlencode, urlsplit
 
-                from.wire
-                import(JSON, SAFETENSORS, decode_json, decode_safetensors, encode_json,
-                       encode_safetensors, )
+from .wire import (
+    JSON,
+    SAFETENSORS,
+    decode_json,
+    decode_safetensors,
+    encode_json,
+    encode_safetensors,
+)
 
-                    def variable_path(name)
-    : return "/v1/variables/" +
-            quote(name, safe = "")
 
-                @dataclass class Reply : status : int headers : http.client
-                                                                    .HTTPMessage body : bytes
+def variable_path(name):
+    return "/v1/variables/" + quote(name, safe="")
 
-                                                                                        def
-                                                                                        json(self)
-    : ""
-      "The body as plain JSON."
-      "" return json.loads(self.body)
 
-          def ok(self)
-    : ""
-      "Asserts success, and returns the document with its tensors as arrays."
-      "" assert 200 <=
-        self.status < 300,
-f "{self.status} {self.body[:500]!r}" if self.headers.get_content_type() ==
-    SAFETENSORS : return decode_safetensors(self.body) return decode_json(self.body) if self
-                      .body else None
+@dataclass
+class Reply:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
 
-                  def error(self, status, code = None)
-    : ""
-      "Asserts a refusal, and returns its message."
-      "" assert self.status
-    == status,
-f "expected {status}, got {self.status} {self.body[:500]!r}" assert self.headers
-        .get_content_type() == JSON error =
-    self.json()["error"] assert code in(None, error["code"]),
-                                    error return error["message"]
+    def json(self):
+        """The body as plain JSON."""
+        return json.loads(self.body)
 
-                                    class Client
-    : def __init__(self, url, wire = JSON, headers = None, timeout = 60)
-    : self.url = url self.wire = wire self.headers = headers or {}
+    def ok(self):
+        """Asserts success, and returns the document with its tensors as arrays."""
+        assert 200 <= self.status < 300, f"{self.status} {self.body[:500]!r}"
+        if self.headers.get_content_type() == SAFETENSORS:
+            return decode_safetensors(self.body)
+        return decode_json(self.body) if self.body else None
+
+    def error(self, status, code=None):
+        """Asserts a refusal, and returns its message."""
+        assert self.status == status, f"expected {status}, got {self.status} {self.body[:500]!r}"
+        assert self.headers.get_content_type() == JSON
+        error = self.json()["error"]
+        assert code in (None, error["code"]), error
+        return error["message"]
+
+
+class Client:
+    def __init__(self, url, wire=JSON, headers=None, timeout=60):
+        self.url = url
+        self.wire = wire
+        self.headers = headers or {}
         self.connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=timeout)
 
     def __enter__(self):
@@ -95,5 +100,4 @@ f "expected {status}, got {self.status} {self.body[:500]!r}" assert self.headers
 
     def state(self):
         """Every variable with its version and value, to compare with `assert_same`."""
-        return {entry["name"]: self.get(entry["name"]).ok() for entry in self.listing()
-}
+        return {entry["name"]: self.get(entry["name"]).ok() for entry in self.listing()}

@@ -78,9 +78,9 @@ class Server:
         self._stopped = True
         self.process.send_signal(signal_number)
         try:
-return self.process.wait(PATIENCE_SECONDS) except subprocess.TimeoutExpired : return self
-                                                                                  .kill()
+            return self.process.wait(PATIENCE_SECONDS)
+        except subprocess.TimeoutExpired:
+            return self.kill()
 
-                                                                                      def
-                                                                                      kill(self)
-    : return self.stop(signal.SIGKILL)
+    def kill(self):
+        return self.stop(signal.SIGKILL)

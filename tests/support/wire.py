@@ -1,60 +1,49 @@
-""
-    "Documents to bytes and back, written apart from the Python client so that each checks the other.
+"""Documents to bytes and back, written apart from the Python client so that each checks the other.
 
-    In a document a tensor is a NumPy array,
-    and a variable is{"name", "version", "data" : array}
-            .""
-             "
+In a document a tensor is a NumPy array, and a variable is {"name", "version", "data": array}.
+"""
 
-        import json import struct
+import json
+import struct
 
-        import numpy as np
+import numpy as np
 
-            from.values import DTYPES,
-    FLOATS
+from .values import DTYPES, FLOATS
 
-        JSON = "application/json" SAFETENSORS = "application/x-safetensors" NPY =
-            "application/x-npy" WIRES = {"json" : JSON, "safetensors" : SAFETENSORS}
+JSON = "application/json"
+SAFETENSORS = "application/x-safetensors"
+NPY = "application/x-npy"
+WIRES = {"json": JSON, "safetensors": SAFETENSORS}
 
-    _CODES =
-        [
-            "F16", "BF16", "F32", "F64", "I8", "I16", "I32", "I64", "U8", "U16", "U32",
-            "U64", "BOOL"
-        ] _CODE_OF_DTYPE = dict(zip(DTYPES, _CODES, strict = True)) _DTYPE_OF_CODE =
-            dict(zip(_CODES, DTYPES, strict = True))
+_CODES = ["F16", "BF16", "F32", "F64", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "BOOL"]
+_CODE_OF_DTYPE = dict(zip(DTYPES, _CODES, strict=True))
+_DTYPE_OF_CODE = dict(zip(_CODES, DTYPES, strict=True))
 
-                def
-                encode_json(document)
-    : return json.dumps(document, default = _typed_tensor, separators = (",", ":"))
-          .encode()
 
-              def
-              decode_json(body)
-    : return json.loads(body, object_hook = _restore_tensor)
+def encode_json(document):
+    return json.dumps(document, default=_typed_tensor, separators=(",", ":")).encode()
 
-          def
-          _typed_tensor(value)
-    : array = np.asarray(value) return {
-                "dtype" : array.dtype.name,
-                "shape" : array.shape,
-                "data" : array.ravel().tolist()
-            }
 
-              def
-              _restore_tensor(fields)
-    : if not(isinstance(fields.get("dtype"), str) and "shape" in fields and "data" in fields)
-    : return fields dtype = np.dtype(fields.pop("dtype")) array =
-                np.array(fields.pop("data"), np.float64 if dtype in FLOATS else dtype) array =
-                    array.astype(dtype).reshape(fields.pop("shape")) return {
-    **fields, "data" : array
-}
-if fields
-    else array
+def decode_json(body):
+    return json.loads(body, object_hook=_restore_tensor)
 
-        def
-        pack_safetensors(tensors, metadata = None)
-        : header = {"__metadata__" : metadata} if metadata else {
-    }
+
+def _typed_tensor(value):
+    array = np.asarray(value)
+    return {"dtype": array.dtype.name, "shape": array.shape, "data": array.ravel().tolist()}
+
+
+def _restore_tensor(fields):
+    if not (isinstance(fields.get("dtype"), str) and "shape" in fields and "data" in fields):
+        return fields
+    dtype = np.dtype(fields.pop("dtype"))
+    array = np.array(fields.pop("data"), np.float64 if dtype in FLOATS else dtype)
+    array = array.astype(dtype).reshape(fields.pop("shape"))
+    return {**fields, "data": array} if fields else array
+
+
+def pack_safetensors(tensors, metadata=None):
+    header = {"__metadata__": metadata} if metadata else {}
     offset = 0
     for name, array in tensors.items():
         span = [offset, offset + array.nbytes]
@@ -106,9 +95,7 @@ def _lift(node, prefix, tensors):
         return [_lift(item, f"{prefix}{i}.", tensors) for i, item in enumerate(node)]
     if isinstance(node, dict):
         rest = {key: _lift(item, f"{prefix}{key}.", tensors) for key, item in node.items()}
-        return {
-    key: item for key, item in rest.items() if not _is_tensor(node[key])
-    }
+        return {key: item for key, item in rest.items() if not _is_tensor(node[key])}
     return node
 
 
