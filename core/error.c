@@ -24,7 +24,8 @@ unsigned td_status_http(td_status status) {
 // Messages quote what users sent, and may be cut in the middle of a character.
 static void write_message(td_error *error, const char *tail, const char *format, va_list values) {
     vsnprintf(error->message, sizeof error->message, format, values);
-    strncat(error->message, tail, sizeof error->message - strlen(error->message) - 1);
+    const size_t length = strlen(error->message);
+    snprintf(error->message + length, sizeof error->message - length, "%s", tail);
     td_text_mend(error->message);
 }
 

@@ -40,6 +40,16 @@ struct td_param {
     const char *const *choices; // ends with NULL
 };
 
+static inline bool td_param_is_index(const struct td_param *param) {
+    return param->kind == TD_PARAM_INDICES || param->kind == TD_PARAM_INTEGER;
+}
+
+// An attribute is given as a word, never as a tensor.
+static inline bool td_param_is_attribute(const struct td_param *param) {
+    return param->kind == TD_PARAM_FLAG || param->kind == TD_PARAM_CHOICE ||
+           param->kind == TD_PARAM_DTYPE;
+}
+
 enum td_output_kind {
     TD_OUTPUT_TENSOR,
     TD_OUTPUT_LIST,

@@ -68,18 +68,22 @@ void td_tensor_normalize(struct td_tensor *tensor) {
         flags[i] = flags[i] != 0;
 }
 
-td_status td_shard_check(const struct td_shard *shard, const struct td_shape *shape,
-                         td_error *error) {
-    if (shard->index < 0 || shard->index >= shard->count)
-        return td_invalid(error, "shard.index = %" PRId64 " is not in [0, %" PRId64 ")",
-                          shard->index, shard->count);
-    if (shape->rank < 1 || shard->rows < 0)
-        return td_invalid(error, "shard: only a table with rows can be sharded");
-    const int64_t rows = shard->rows / shard->count + (shard->index < shard->rows % shard->count);
-    if (shape->dims[0] != rows)
-        return td_invalid(error,
-                          "shard %" PRId64 " of %" PRId64 " holds %" PRId64 " of the %" PRId64
-                          " rows, but shape is %s",
-                          shard->index, shard->count, rows, shard->rows, TD_SHAPE_TEXT(shape));
+td_status td_shard_init(struct td_shard *shard, int64_t index, int64_t count,
+                        const struct td_shape *whole, const struct td_shape *shape,
+                        td_error *error) {
+    size_t bytes;
+    TD_TRY(td_tensor_measure(TD_INT8, whole, &bytes, error));
+    if (whole->rank < 1)
+        return td_invalid(error, "shard.shape is [], but only a table with rows can be sharded");
+    if (index < 0 || index >= count)
+        return td_invalid(error, "shard.index = %" PRId64 " is not in [0, %" PRId64 ")", index,
+                          count);
+    struct td_shape part = *whole;
+    part.dims[0] = whole->dims[0] / count + (index < whole->dims[0] % count);
+    if (!td_shape_equal(&part, shape))
+        return td_invalid(error, "shape is %s, but shard %" PRId64 " of %" PRId64 " of %s is %s",
+                          TD_SHAPE_TEXT(shape), index, count, TD_SHAPE_TEXT(whole),
+                          TD_SHAPE_TEXT(&part));
+    *shard = (struct td_shard){index, count, whole->dims[0]};
     return TD_OK;
 }

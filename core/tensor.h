@@ -41,6 +41,7 @@ void td_tensor_unref(struct td_tensor *tensor);
 // Makes each byte of a bool tensor 0 or 1, as files do not promise. Others are left alone.
 void td_tensor_normalize(struct td_tensor *tensor);
 
-// Checks that a tensor of `shape` can be that shard.
-TD_MUST_CHECK td_status td_shard_check(const struct td_shard *shard, const struct td_shape *shape,
-                                       td_error *error);
+// Makes `shard` number `index` of `count` of a table of shape `whole`, if `shape` is that shard's.
+TD_MUST_CHECK td_status td_shard_init(struct td_shard *shard, int64_t index, int64_t count,
+                                      const struct td_shape *whole, const struct td_shape *shape,
+                                      td_error *error);

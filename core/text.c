@@ -74,3 +74,24 @@ void td_suggestion_offer(struct td_suggestion *suggestion, const char *candidate
     suggestion->distance = distance;
     snprintf(suggestion->hint, sizeof suggestion->hint, "; did you mean \"%s\"?", candidate);
 }
+
+int td_word_find(const char *const *words, const char *word) {
+    for (int i = 0; words[i]; i++) {
+        if (strcmp(words[i], word) == 0)
+            return i;
+    }
+    return -1;
+}
+
+td_status td_word_refuse(const char *const *words, const char *word, const char *noun,
+                         td_error *error) {
+    struct td_suggestion suggestion = {.word = word};
+    char listed[400] = "none";
+    for (size_t i = 0, length = 0; words[i] && length < sizeof listed; i++) {
+        td_suggestion_offer(&suggestion, words[i]);
+        length += (size_t)snprintf(listed + length, sizeof listed - length, "%s%s", i ? ", " : "",
+                                   *words[i] ? words[i] : "\"\"");
+    }
+    return td_invalid(error, "unknown %s \"%.64s\" (expected: %s)%s", noun, word, listed,
+                      suggestion.hint);
+}

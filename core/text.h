@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "core/error.h"
+
 // Whether `text` is UTF-8 without control characters.
 bool td_text_is_printable(const char *text, size_t length);
 
@@ -19,3 +21,10 @@ struct td_suggestion {
 };
 
 void td_suggestion_offer(struct td_suggestion *suggestion, const char *candidate);
+
+// The index of `word` among `words`, which ends with NULL, or -1.
+int td_word_find(const char *const *words, const char *word);
+
+// Fails with TD_INVALID_ARGUMENT, saying that `word` is no such `noun` and what would be.
+td_status td_word_refuse(const char *const *words, const char *word, const char *noun,
+                         td_error *error);

@@ -1,4 +1,11 @@
 add_layer(
+  checkpoint.c
+  decode.c
+  document.c
+  encode.c
+  json.c
+  message.c
+  safetensors.c
   request.c
   result.c
   stream.c

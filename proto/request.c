@@ -46,6 +46,15 @@ bool td_call_mutates(const struct td_call *call) {
     return call->store_as || td_call_writes(call, 0);
 }
 
+td_status td_request_blame(const struct td_request *request, size_t index, td_error *error) {
+    const struct td_op *op = request->calls[index].op;
+    if (request->is_batch && op)
+        td_error_prefix(error, "ops[%zu] (%s): ", index, op->name);
+    else if (request->is_batch)
+        td_error_prefix(error, "ops[%zu]: ", index);
+    return error->status;
+}
+
 static bool has_dot_segment(const char *name, size_t length) {
     for (const char *end = name + length; name < end; name++) {
         const char *slash = memchr(name, '/', (size_t)(end - name));

@@ -68,6 +68,9 @@ bool td_call_writes(const struct td_call *call, int index);
 // Whether the call changes any variable.
 bool td_call_mutates(const struct td_call *call);
 
+// In a batch, adds to the message which call failed. Gives the error's status.
+td_status td_request_blame(const struct td_request *request, size_t index, td_error *error);
+
 TD_MUST_CHECK td_status td_name_check(const char *name, size_t length, td_error *error);
 
 void td_request_fini(struct td_request *request);

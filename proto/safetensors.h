@@ -13,6 +13,8 @@ struct td_named_tensor {
     const char *name;
     struct td_tensor *tensor;
     size_t begin; // in the file's data
+    size_t end;
+    json_t *entry; // in the header
 };
 
 // Reads a file as it arrives, straight into its tensors, each aligned and with a life of its own.
@@ -41,9 +43,16 @@ TD_MUST_CHECK td_status td_safetensors_advance(struct td_safetensors_reader *rea
 TD_MUST_CHECK td_status td_safetensors_feed(struct td_safetensors_reader *reader, const char *data,
                                             size_t length, td_error *error);
 
+// Whether feeding `length` more bytes would parse a header longer than `limit`, which is slow.
+bool td_safetensors_would_parse(const struct td_safetensors_reader *reader, size_t length,
+                                size_t limit);
+
 // After the last bytes: fails if the file is not whole.
 TD_MUST_CHECK td_status td_safetensors_finish(struct td_safetensors_reader *reader,
                                               td_error *error);
+
+// Hands over the tensor of that name, or gives NULL if there is none (left).
+struct td_tensor *td_safetensors_take(struct td_safetensors_reader *reader, const char *name);
 
 void td_safetensors_reader_fini(struct td_safetensors_reader *reader);
 

@@ -1,0 +1,92 @@
+#include "proto/json.h"
+
+#include "core/memory.h"
+
+// jansson reports some failed allocations as bad syntax, and reads on past others.
+static _Thread_local size_t refused_bytes;
+
+static void *allocate(size_t bytes) {
+    void *block = td_alloc(bytes);
+    if (!block)
+        refused_bytes = bytes;
+    return block;
+}
+
+void td_json_configure(void) {
+    json_set_alloc_funcs(allocate, td_free);
+    json_object_seed(0);
+}
+
+td_status td_json_parse(const char *text, size_t length, json_t **root, json_error_t *problem,
+                        td_error *error) {
+    refused_bytes = 0;
+    json_t *parsed = json_loadb(text, length, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, problem);
+    if (refused_bytes) {
+        json_decref(parsed);
+        return td_out_of_memory(error, refused_bytes);
+    }
+    *root = parsed;
+    return parsed ? TD_OK : TD_INVALID_ARGUMENT;
+}
+
+bool td_json_read_shape(const json_t *node, int64_t lowest, struct td_shape *shape) {
+    if (!json_is_array(node) || json_array_size(node) > TD_MAX_RANK)
+        return false;
+    shape->rank = (int)json_array_size(node);
+    for (int i = 0; i < shape->rank; i++) {
+        const json_t *dim = json_array_get(node, (size_t)i);
+        shape->dims[i] = json_integer_value(dim);
+        if (!json_is_integer(dim) || shape->dims[i] < lowest)
+            return false;
+    }
+    return true;
+}
+
+static int add_dumped(const char *text, size_t length, void *out) {
+    td_buffer_add(out, text, length);
+    return 0;
+}
+
+void td_json_add_string(struct td_buffer *out, const char *text, size_t length) {
+    json_t *string = json_stringn_nocheck(text, length);
+    if (!string || json_dump_callback(string, add_dumped, out, JSON_ENCODE_ANY) != 0)
+        out->refused = length + 1;
+    json_decref(string);
+}
+
+void td_json_add_separator(struct td_buffer *out) {
+    if (out->length > 0 && out->data[out->length - 1] != '{' && out->data[out->length - 1] != '[')
+        td_buffer_add_text(out, ",");
+}
+
+void td_json_add_key(struct td_buffer *out, const char *key) {
+    td_json_add_separator(out);
+    td_buffer_add_text(out, "\"");
+    td_buffer_add_text(out, key);
+    td_buffer_add_text(out, "\":");
+}
+
+void td_json_add_shape(struct td_buffer *out, const struct td_shape *shape) {
+    if (shape->rank == TD_UNKNOWN) {
+        td_buffer_add_integer(out, TD_UNKNOWN);
+        return;
+    }
+    td_buffer_add_text(out, "[");
+    for (int i = 0; i < shape->rank; i++) {
+        td_json_add_separator(out);
+        td_buffer_add_integer(out, shape->dims[i]);
+    }
+    td_buffer_add_text(out, "]");
+}
+
+void td_json_add_shard(struct td_buffer *out, const struct td_summary *summary) {
+    struct td_shape whole = summary->shape;
+    whole.dims[0] = summary->shard.rows;
+    td_buffer_add_text(out, "{\"index\":");
+    td_buffer_add_integer(out, summary->shard.index);
+    td_json_add_key(out, "count");
+    td_buffer_add_integer(out, summary->shard.count);
+    td_json_add_key(out, "shape");
+    td_json_add_shape(out, &whole);
+    td_buffer_add_text(out, "}");
+}

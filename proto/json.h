@@ -1,0 +1,30 @@
+// The pieces of JSON that several formats share.
+#pragma once
+
+#include <jansson.h>
+
+#include "core/buffer.h"
+#include "core/value.h"
+
+// Puts jansson's memory under the limit. Call it before any other use of jansson.
+void td_json_configure(void);
+
+// Parses `text`, which may be any JSON value without repeated keys. Gives TD_INVALID_ARGUMENT with
+// only `problem` filled if it is malformed.
+TD_MUST_CHECK td_status td_json_parse(const char *text, size_t length, json_t **root,
+                                      json_error_t *problem, td_error *error);
+
+// Reads an array of dimensions, none below `lowest`. Returns whether `node` is one.
+bool td_json_read_shape(const json_t *node, int64_t lowest, struct td_shape *shape);
+
+// `text` must be UTF-8.
+void td_json_add_string(struct td_buffer *out, const char *text, size_t length);
+
+// Adds the comma, unless this is the first member of an object or array.
+void td_json_add_separator(struct td_buffer *out);
+
+// Adds the separator and `"key":`. The key must need no escaping.
+void td_json_add_key(struct td_buffer *out, const char *key);
+
+void td_json_add_shape(struct td_buffer *out, const struct td_shape *shape);
+void td_json_add_shard(struct td_buffer *out, const struct td_summary *summary);
