@@ -4,8 +4,12 @@
 // receipt while the request can still fail, and commits it with the change, under the same locks.
 #pragma once
 
+#include "proto/codec.h"
 #include "proto/request.h"
 #include "proto/result.h"
+
+// A receipt is kept for this long after its request arrived, by the times in later requests.
+enum { TD_RECEIPT_SECONDS = 3600 };
 
 struct td_receipts;
 
@@ -20,7 +24,8 @@ struct td_receipts *td_receipts_create(void); // NULL when out of memory
 void td_receipts_destroy(struct td_receipts *receipts);
 
 // Waits while another request holds the key or, unless `may_block`, gives TD_WOULD_BLOCK. Gives
-// TD_CONFLICT if the key was used for another request, or with a higher sequence.
+// TD_CONFLICT if the key was used for another request, or with a higher sequence, and
+// TD_RESOURCE_EXHAUSTED for a new key while the receipts take all the memory that they may.
 TD_MUST_CHECK td_status td_receipts_claim(struct td_receipts *receipts,
                                           const struct td_idempotency *idempotency, bool may_block,
                                           struct td_claim *claim, td_error *error);
@@ -41,3 +46,26 @@ void td_receipts_commit(struct td_receipts *receipts, struct td_claim *claim, ui
 
 // Ends any claim. A draft that was not committed is forgotten.
 void td_receipts_release(struct td_receipts *receipts, struct td_claim *claim);
+
+// While the log is replayed no claim is a repeat or is refused: each record was applied once.
+void td_receipts_set_replaying(struct td_receipts *receipts, bool replaying);
+
+// Holds the receipts of this moment for td_receipts_save, in constant time. One pin at a time.
+void td_receipts_pin(struct td_receipts *receipts);
+void td_receipts_unpin(struct td_receipts *receipts); // does nothing if there is no pin
+
+// Writes the pinned receipts that have not expired by `now`.
+TD_MUST_CHECK td_status td_receipts_save(struct td_receipts *receipts, int64_t now,
+                                         struct td_sink *sink, td_error *error);
+
+// Adds the receipts that td_receipts_save wrote. Call it while replaying.
+TD_MUST_CHECK td_status td_receipts_load(struct td_receipts *receipts, struct td_decoder *decoder);
+
+struct td_receipts_stats {
+    uint64_t keys;
+    uint64_t bytes;
+    uint64_t commits;
+    uint64_t repeats;
+};
+
+struct td_receipts_stats td_receipts_stats(struct td_receipts *receipts);
