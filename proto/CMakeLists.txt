@@ -1,13 +1,28 @@
 add_layer(
   checkpoint.c
+  codec.c
   decode.c
+  describe.c
   document.c
   encode.c
   json.c
+  literal.c
+  literal_read.c
+  literal_write.c
   message.c
+  numbers/parse.c
+  numbers/powers.c
+  numbers/print.c
+  numbers/shortest.c
   safetensors.c
+  openapi.c
+  record.c
   request.c
   result.c
+  signature.c
   stream.c
 )
 target_link_libraries(td_proto PUBLIC td_core PkgConfig::jansson)
+
+include(${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+embed_file(td_proto openapi.json)

@@ -16,3 +16,5 @@ function(add_suite source)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endfunction()
 
+add_suite(proto/literal_test.c)
+add_suite(proto/literal_floats_test.c)
