@@ -10,6 +10,8 @@ add_layer(
   literal_read.c
   literal_write.c
   message.c
+  npy.c
+  npy_header.c
   numbers/parse.c
   numbers/powers.c
   numbers/print.c
@@ -20,6 +22,7 @@ add_layer(
   request.c
   result.c
   signature.c
+  slice.c
   stream.c
 )
 target_link_libraries(td_proto PUBLIC td_core PkgConfig::jansson)

@@ -4,7 +4,8 @@
 #include "core/buffer.h"
 #include "core/tensor.h"
 
-// Reads a file as it arrives, in pieces of any size, straight into its tensor.
+// Reads a file of version 1, 2 or 3 as it arrives, in pieces of any size, straight into its tensor.
+// Only one in Fortran order is copied again. After a failure, a reader can only be destroyed.
 struct td_npy_reader;
 
 struct td_npy_reader *td_npy_reader_create(void); // NULL when out of memory

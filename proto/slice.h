@@ -18,5 +18,7 @@ struct td_slice_terms {
     int64_t shrink_axis_mask;
 };
 
+// Spaces, a last comma and brackets around it all are optional. An empty text or "()" has no terms,
+// and so selects everything.
 TD_MUST_CHECK td_status td_slice_parse(const char *text, struct td_slice_terms *terms,
                                        td_error *error);

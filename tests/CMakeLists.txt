@@ -18,3 +18,5 @@ endfunction()
 
 add_suite(proto/literal_test.c)
 add_suite(proto/literal_floats_test.c)
+add_suite(proto/npy_test.c)
+add_suite(proto/slice_test.c)
