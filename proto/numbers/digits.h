@@ -43,12 +43,3 @@ TD_INLINE uint64_t td_digits_join(uint64_t digits) {
     const uint64_t fours = (pairs * (1 + (100 << 16)) >> 16) & 0x0000FFFF0000FFFF;
     return fours * (1 + (UINT64_C(10000) << 32)) >> 32;
 }
-
-// The reverse, for a number below 10^8. Lanes are divided together, by reciprocals of 100 and 10.
-TD_INLINE uint64_t td_digits_split(uint32_t number) {
-    const uint64_t fours = number / 10000 | (uint64_t)(number % 10000) << 32;
-    const uint64_t hundreds = (fours * 5243 >> 19) & 0x0000007F0000007F;
-    const uint64_t pairs = (fours << 16) - hundreds * ((100 << 16) - 1);
-    const uint64_t tens = (pairs * 103 >> 10) & 0x000F000F000F000F;
-    return (pairs << 8) - tens * ((10 << 8) - 1);
-}

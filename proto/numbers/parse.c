@@ -61,7 +61,7 @@ TD_INLINE bool round_wide(const struct td_decimal *decimal, uint64_t *bits) {
     const uint64_t upper = (uint64_t)(digits >> 64);
     const int zeros = upper ? __builtin_clzll(upper) : 64 + __builtin_clzll((uint64_t)digits);
     const struct td_power *ten = td_power_of_ten(exponent);
-    // Three truncations each lose less than a unit, and the fourth makes the product signed.
+    // Four truncations lose less than 2 in all. The last leaves 63 bits, which convert as signed.
     const int64_t low = (int64_t)((digits << zeros >> 64) * ten->high >> 65);
     const uint64_t rounded = td_double_bits((double)low);
     const int64_t scale = ten->exponent + 65 - zeros;
@@ -147,7 +147,7 @@ static struct element read_non_finite(const char *at, td_dtype dtype) {
 TD_INLINE struct element read_bool(const char *at) {
     const bool is_true = !memcmp(at, "true", 4);
     const bool is_false = !memcmp(at, "fals", 4) & (at[4] == 'e');
-    return (struct element){is_true | is_false ? at + 5 - is_true : NULL, is_true};
+    return (struct element){(is_true | is_false) ? at + 5 - is_true : NULL, is_true};
 }
 
 // Constant in each copy of the loop. All integer dtypes of one size share a copy.
@@ -161,15 +161,19 @@ struct target {
 TD_INLINE enum td_parse_fault read_element(const char *at, struct target target,
                                            struct element *element) {
     const bool is_integer = target.dtype == TD_INT64;
-    struct td_decimal decimal;
-    if (target.dtype == TD_BOOL)
+    if (target.dtype == TD_BOOL) {
         *element = read_bool(at);
-    else if (!TD_RARELY(!(element->end = td_scan_decimal(at, &decimal))))
-        return is_integer ? to_integer(&decimal, target.lowest, target.highest, &element->bits)
-                          : to_float(&decimal, target.dtype, &element->bits);
-    else if (!is_integer)
-        *element = read_non_finite(at, target.dtype);
-    return element->end ? TD_PARSE_OK : TD_PARSE_MALFORMED;
+        return element->end ? TD_PARSE_OK : TD_PARSE_MALFORMED;
+    }
+    struct td_decimal decimal;
+    element->end = td_scan_decimal(at, &decimal);
+    if (TD_RARELY(!element->end)) {
+        if (!is_integer)
+            *element = read_non_finite(at, target.dtype);
+        return element->end ? TD_PARSE_OK : TD_PARSE_MALFORMED;
+    }
+    return is_integer ? to_integer(&decimal, target.lowest, target.highest, &element->bits)
+                      : to_float(&decimal, target.dtype, &element->bits);
 }
 
 TD_INLINE struct td_parsed read_run(const char *at, struct target target, char *out, size_t limit) {
@@ -188,7 +192,7 @@ TD_INLINE struct td_parsed read_run(const char *at, struct target target, char *
         if (++count == limit || *next != ',')
             return (struct td_parsed){next, count, TD_PARSE_OK};
         at = next + 1;
-        if (*at == ' ')
+        if (*at == ' ') // as Python writes it
             at++;
         at = td_skip_space(at);
     }

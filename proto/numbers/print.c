@@ -32,16 +32,38 @@ TD_INLINE uint64_t load_element(const char *elements, size_t index, size_t size)
     return bits;
 }
 
+// The digits of each number below 10^4. Looking them up is quicker than dividing.
+static uint32_t fours[10000];
+
+__attribute__((constructor)) static void fill_fours(void) {
+    for (uint32_t n = 0; n < 10000; n++)
+        fours[n] = n / 1000 | n / 100 % 10 << 8 | n / 10 % 10 << 16 | n % 10 << 24;
+}
+
+// The eight digits of a number below 10^8.
+TD_INLINE uint64_t split(uint64_t number) {
+    return fours[(uint32_t)number / 10000] | (uint64_t)fours[(uint32_t)number % 10000] << 32;
+}
+
+// These two need a digit other than zero.
+TD_INLINE int leading_zeros(uint64_t digits) {
+    return __builtin_ctzll(digits) >> 3;
+}
+
+TD_INLINE int trailing_zeros(uint64_t digits) {
+    return __builtin_clzll(digits) >> 3;
+}
+
 // For a number below 10^8.
 TD_INLINE char *print_small(char *out, uint64_t number) {
-    const uint64_t digits = td_digits_split((uint32_t)number);
-    const unsigned zeros = (unsigned)__builtin_ctzll(digits | UINT64_C(1) << 56) / 8;
+    const uint64_t digits = split(number);
+    const int zeros = leading_zeros(digits | UINT64_C(1) << 56);
     td_digits_store(out, digits >> 8 * zeros);
     return out + 8 - zeros;
 }
 
 TD_INLINE char *print_eight(char *out, uint64_t number) {
-    td_digits_store(out, td_digits_split((uint32_t)(number % TD_1E8)));
+    td_digits_store(out, split(number % TD_1E8));
     return out + 8;
 }
 
@@ -80,38 +102,30 @@ static char *print_bools(char *out, const char *elements, size_t count) {
 
 // A float's digits, with enough zeros on both sides that each notation is two copies from them.
 struct spelling {
-    char text[48];
+    char text[52];
     int first; // the first digit other than zero
     int end;   // after the last
     int point; // the digit that the decimal point comes before
-    int unused;
 };
 
-enum { FIRST_DIGIT = 8, NOT_FINITE = 1 << 20 };
+enum { FIRST_DIGIT = 8 }; // where `whole` starts, padded to 8 or 16 digits
 
-TD_INLINE void spell(uint64_t bits, td_dtype dtype, struct spelling *spelling) {
-    if (TD_RARELY(bits >= td_float_format(dtype).infinity)) {
-        spelling->first = 0;
-        spelling->point = NOT_FINITE;
-        return;
-    }
-    const struct td_shortest shortest = td_shortest(bits, dtype);
+TD_INLINE void spell(struct td_shortest shortest, td_dtype dtype, struct spelling *spelling) {
     const int tenths_at = FIRST_DIGIT + (dtype == TD_FLOAT64 ? 16 : 8);
-    const uint64_t upper = dtype == TD_FLOAT64 ? td_digits_split(shortest.whole / TD_1E8) : 0;
-    const uint64_t lower =
-        td_digits_split(dtype == TD_FLOAT64 ? shortest.whole % TD_1E8 : shortest.whole);
+    const uint64_t upper = dtype == TD_FLOAT64 ? split(shortest.whole / TD_1E8) : 0;
+    const uint64_t lower = split(dtype == TD_FLOAT64 ? shortest.whole % TD_1E8 : shortest.whole);
     memset(spelling->text, '0', sizeof spelling->text);
     if (dtype == TD_FLOAT64)
         td_digits_store(spelling->text + FIRST_DIGIT, upper);
     td_digits_store(spelling->text + tenths_at - 8, lower);
     spelling->text[tenths_at] = (char)('0' + shortest.tenths);
-    spelling->first = upper   ? FIRST_DIGIT + __builtin_ctzll(upper) / 8
-                      : lower ? tenths_at - 8 + __builtin_ctzll(lower) / 8
+    spelling->first = upper   ? FIRST_DIGIT + leading_zeros(upper)
+                      : lower ? tenths_at - 8 + leading_zeros(lower)
                               : tenths_at;
-    const int whole_end = lower   ? tenths_at - __builtin_clzll(lower) / 8
-                          : upper ? tenths_at - 8 - __builtin_clzll(upper) / 8
+    const int whole_end = lower   ? tenths_at - trailing_zeros(lower)
+                          : upper ? tenths_at - 8 - trailing_zeros(upper)
                                   : 0;
-    spelling->end = MAX(whole_end, (shortest.tenths != 0) * (tenths_at + 1));
+    spelling->end = MAX(whole_end, -(shortest.tenths != 0) & (tenths_at + 1));
     spelling->point = tenths_at + shortest.exponent;
 }
 
@@ -128,13 +142,12 @@ static char *print_scientific(char *out, const struct spelling *spelling) {
 }
 
 TD_INLINE char *print_positional(char *out, const struct spelling *spelling, td_dtype dtype) {
-    const int point = spelling->point, end = spelling->end;
-    const int whole_digits = MAX(point - spelling->first, 1);
-    const char *text = (const char *)spelling; // the copies may run on into the fields after it
-    memcpy(out, text + point - whole_digits, MAX_WHOLE_DIGITS);
+    const int64_t point = spelling->point, end = spelling->end;
+    const int64_t whole_digits = MAX(point - spelling->first, 1);
+    memcpy(out, spelling->text + point - whole_digits, MAX_WHOLE_DIGITS);
     out += whole_digits;
     *out++ = '.';
-    memcpy(out, text + point, dtype == TD_FLOAT64 ? 24 : 16);
+    memcpy(out, spelling->text + point, dtype == TD_FLOAT64 ? 24 : 16);
     return out + MAX(end - point, 1);
 }
 
@@ -142,27 +155,31 @@ TD_INLINE char *print_float(char *out, uint64_t bits, const struct spelling *spe
                             td_dtype dtype) {
     const struct td_float_format format = td_float_format(dtype);
     const bool negative = bits & format.sign;
-    const int places = spelling->point - spelling->first;
+    const int64_t places = (int64_t)spelling->point - spelling->first;
     *out = '-';
     if (!TD_RARELY(places < -MAX_LEADING_ZEROS || places > MAX_WHOLE_DIGITS))
         return print_positional(out + negative, spelling, dtype);
-    if (spelling->point != NOT_FINITE)
+    if ((bits & ~format.sign) < format.infinity)
         return print_scientific(out + negative, spelling);
     if ((bits & ~format.sign) != format.infinity)
         return stpcpy(out, "\"NaN\"");
     return stpcpy(out, negative ? "\"-Infinity\"" : "\"Infinity\"");
 }
 
-// In batches, because a processor stalls on loading bytes that several stores have just written.
+// Three short loops overlap better than one long one, and a processor stalls on loading bytes that
+// several stores have only just written.
 TD_INLINE char *print_floats(char *out, const char *elements, size_t count, size_t size,
                              td_dtype dtype) {
     enum { BATCH = 64 };
+    struct td_shortest decimals[BATCH];
     struct spelling spellings[BATCH];
     const uint64_t sign = td_float_format(dtype).sign;
     for (size_t done = 0; done < count; done += BATCH) {
         const size_t batch = MIN(count - done, BATCH);
         for (size_t i = 0; i < batch; i++)
-            spell(load_element(elements, done + i, size) & ~sign, dtype, &spellings[i]);
+            decimals[i] = td_shortest(load_element(elements, done + i, size) & ~sign, dtype);
+        for (size_t i = 0; i < batch; i++)
+            spell(decimals[i], dtype, &spellings[i]);
         for (size_t i = 0; i < batch; i++) {
             out = print_float(out, load_element(elements, done + i, size), &spellings[i], dtype);
             *out++ = ',';

@@ -23,8 +23,7 @@ TD_INLINE const char *td_scan_past_digits(const char *at) {
     return at;
 }
 
-// Each of these takes the start of its part, and gives the end, or NULL if it is malformed.
-
+// This and the other parts' scanners give the part's end, or NULL if it is malformed.
 TD_INLINE const char *td_scan_whole(const char *at, struct td_decimal *decimal) {
     static const uint32_t tens[] = {1, 10, 100, 1000, 10000, 100000, 1000000, 10000000};
     const char *first = at;
@@ -39,26 +38,30 @@ TD_INLINE const char *td_scan_whole(const char *at, struct td_decimal *decimal) 
     return TD_RARELY(at == first || leading_zero) ? NULL : at;
 }
 
-// All ones in the bytes before the first that is not a digit, and in the low bits of that one.
-TD_INLINE uint64_t td_scan_run(uint64_t word) {
-    const uint64_t stop = td_digits_stop(word);
-    return (stop - 1) & ~stop;
+// The length of a run of digits, up to 24.
+TD_INLINE unsigned td_scan_count(const char *at) {
+    const uint64_t gather = 0x0002040810204081; // brings each byte's top bit into the top byte
+    uint64_t stops = 0;
+    for (int i = 0; i < 3; i++)
+        stops |= td_digits_stop(td_digits_load(at + 8 * i)) * gather >> 56 << 8 * i;
+    return (unsigned)__builtin_ctzll(stops | 1 << TD_MAX_FRACTION_DIGITS);
+}
+
+// Word `index` of `count` digits, with zeros after them.
+TD_INLINE uint64_t td_scan_word(const char *at, unsigned count, int index) {
+    static const uint64_t masks[6] = {TD_EACH_BYTE(15), TD_EACH_BYTE(15), TD_EACH_BYTE(15)};
+    uint64_t word, mask;
+    memcpy(&word, at + 8 * index, sizeof word);
+    memcpy(&mask, (const char *)&masks[3 + index] - count, sizeof mask);
+    return word & mask;
 }
 
 TD_INLINE const char *td_scan_fraction(const char *at, struct td_decimal *decimal) {
-    uint64_t words[3], running = UINT64_MAX, tally = 0;
-    for (int i = 0; i < 3; i++) {
-        words[i] = td_digits_load(at + 8 * i);
-        const uint64_t run = td_scan_run(words[i]) & running;
-        const uint64_t ones = run >> 7 & TD_EACH_BYTE(1);
-        words[i] &= ones * 15;
-        tally += ones;
-        running = (uint64_t)((int64_t)run >> 63);
-    }
-    decimal->fraction = td_digits_join(words[0]) * TD_1E8 + td_digits_join(words[1]);
-    decimal->tail = words[2];
-    const uint64_t count = tally * TD_EACH_BYTE(1) >> 56;
-    if (TD_RARELY(running && td_is_digit(at[count]))) {
+    const unsigned count = td_scan_count(at);
+    decimal->fraction = td_digits_join(td_scan_word(at, count, 0)) * TD_1E8 +
+                        td_digits_join(td_scan_word(at, count, 1));
+    decimal->tail = td_scan_word(at, count, 2);
+    if (TD_RARELY(count == TD_MAX_FRACTION_DIGITS && td_is_digit(at[count]))) {
         decimal->overlong = true;
         return td_scan_past_digits(at + count);
     }

@@ -47,8 +47,8 @@ static bool reaches(const struct td_scaled *scaled, bool up, uint64_t bits, td_d
 }
 
 struct td_shortest td_shortest_carefully(uint64_t bits, td_dtype dtype) {
-    if (bits == 0)
-        return (struct td_shortest){0};
+    if (bits == 0 || bits >= td_float_format(dtype).infinity)
+        return (struct td_shortest){.exponent = bits ? TD_MAX_TEN : 0};
     const struct td_scaled scaled = scale(bits, dtype);
     for (int up = 0; up < 2; up++) {
         if (reaches(&scaled, up, bits, dtype))

@@ -7,10 +7,10 @@
 #include "proto/numbers/floats.h"
 #include "proto/numbers/powers.h"
 
-// (whole + tenths / 10) * 10^exponent. It is zero only if the float is.
+// (whole + tenths / 10) * 10^exponent
 struct td_shortest {
     uint64_t whole; // below 10^16, or 10^8 for the narrow floats
-    int tenths;
+    uint8_t tenths;
     int exponent;
 };
 
@@ -23,7 +23,7 @@ struct td_scaled {
     int exponent;
 };
 
-// Takes the bits of any finite magnitude.
+// For zero, subnormals, powers of two and close calls. What is not finite gets a huge exponent.
 struct td_shortest td_shortest_carefully(uint64_t bits, td_dtype dtype);
 
 TD_INLINE struct td_scaled td_shortest_scale(uint64_t significand, const struct td_power *place,
@@ -47,20 +47,21 @@ TD_INLINE int td_shortest_tenths(uint64_t fraction) {
     return (int)(((fraction >> 4) * 10 + (UINT64_MAX >> 5) + (fraction >> 63)) >> 60);
 }
 
+// Takes the bits of a magnitude.
 TD_INLINE struct td_shortest td_shortest(uint64_t bits, td_dtype dtype) {
     const struct td_float_format format = td_float_format(dtype);
     const uint64_t one = UINT64_C(1) << format.fraction_bits;
-    if (TD_RARELY(bits < one || bits % one == 0))
+    if (TD_RARELY(bits - one >= format.infinity - one || bits % one == 0))
         return td_shortest_carefully(bits, dtype);
     const int64_t place = (int64_t)(bits / one) - format.bias - format.fraction_bits;
     const struct td_scaled scaled =
         td_shortest_scale(bits % one + one, td_power_of_two(place), dtype);
-    const uint64_t nearer_above = scaled.fraction >> 63;
-    const uint64_t distance = scaled.fraction ^ -nearer_above;
-    if (TD_RARELY(td_shortest_is_close(distance, scaled.above, dtype)))
+    // The span's top is `past` an integer, which is within the span if that is less than its width.
+    uint64_t past;
+    const bool carried = __builtin_add_overflow(scaled.fraction, scaled.above, &past);
+    const uint64_t width = 2 * scaled.above;
+    if (TD_RARELY(td_shortest_is_close(past, 0, dtype) || td_shortest_is_close(past, width, dtype)))
         return td_shortest_carefully(bits, dtype);
-    const int reached = distance < scaled.above;
-    return (struct td_shortest){scaled.whole + (nearer_above & (uint64_t)reached),
-                                td_shortest_tenths(scaled.fraction) & (reached - 1),
-                                scaled.exponent};
+    const uint64_t tenths = td_shortest_tenths(scaled.fraction) & -(uint64_t)(past >= width);
+    return (struct td_shortest){scaled.whole + carried, tenths, scaled.exponent};
 }
