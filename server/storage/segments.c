@@ -1,0 +1,302 @@
+#include "server/storage/segments.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/param.h>
+
+#include "core/memory.h"
+#include "server/storage/thread.h"
+
+enum { LARGEST_SEGMENT = 32 << 20, ZEROS_BYTES = 256 << 10 };
+
+struct td_segments {
+    const struct td_file *directory;
+    struct td_thread supplier;
+    atomic_int waiters; // requests that need room now
+
+    // Held across the slow work of changing the manifest, and taken before `lock`.
+    pthread_mutex_t change_lock;
+    uint64_t next_number; // ahead of the manifest's after a failure
+
+    pthread_mutex_t lock;
+    pthread_cond_t low;          // room is running out
+    struct td_manifest manifest; // changes under both locks
+    uint64_t base;               // the address of its first segment
+    uint64_t files;              // the sum of its segments' sizes
+    uint64_t limit;
+    uint64_t promised;
+    bool is_low;
+    bool is_starved; // the last segment could not be made, so none is made ahead of need
+    atomic_bool stopping;
+};
+
+// Takes over `manifest`. Needs both locks.
+static void install(struct td_segments *segments, struct td_manifest *manifest, uint64_t base) {
+    td_manifest_fini(&segments->manifest);
+    segments->manifest = *manifest;
+    *manifest = (struct td_manifest){0};
+    segments->base = segments->limit = base;
+    segments->files = 0;
+    for (size_t i = 0; i < segments->manifest.count; i++) {
+        segments->limit += td_segment_span(&segments->manifest.segments[i]);
+        segments->files += segments->manifest.segments[i].size;
+    }
+}
+
+// Segments grow with the log, so a quiet server takes little disk and a busy one few files.
+static uint64_t next_size(const struct td_segments *segments) {
+    const uint64_t units = segments->files / 2 / TD_SMALLEST_SEGMENT;
+    return MIN(MAX(units, 1) * TD_SMALLEST_SEGMENT, LARGEST_SEGMENT);
+}
+
+// Syncing a block that was only allocated also has to sync the file's metadata, which takes twice
+// as long. So blocks are written once beforehand, unless a request is waiting for them.
+static td_status fill(struct td_segments *segments, const struct td_file *file, uint64_t size,
+                      td_error *error) {
+    static _Alignas(TD_BLOCK) char zeros[ZEROS_BYTES];
+    const int result = file->fs->allocate(file->fs, file->descriptor, size);
+    if (result != -EOPNOTSUPP)
+        TD_TRY(td_io_check(result, "allocate", file->name.text, error));
+    for (uint64_t offset = 0; offset < size; offset += ZEROS_BYTES) {
+        if (result == 0 && (segments->waiters > 0 || segments->stopping))
+            break;
+        TD_TRY(td_file_write(file, zeros, ZEROS_BYTES, offset, error));
+    }
+    return td_file_sync(file, error);
+}
+
+static td_status make_segment(struct td_segments *segments, struct td_manifest *manifest,
+                              uint64_t size, td_error *error) {
+    const struct td_segment segment = {segments->next_number++, td_salt(), size};
+    struct td_file file;
+    TD_TRY(td_file_open(&file, segments->directory, td_segment_name(segment.number).text,
+                        O_WRONLY | O_CREAT | O_TRUNC | O_DIRECT, error));
+    manifest->segments[manifest->count++] = segment;
+    manifest->next_number = segments->next_number;
+    const td_status status = fill(segments, &file, size, error);
+    td_file_close(&file);
+    return status;
+}
+
+// Adds segments of `size` until they hold `bytes`, all or none. Needs `change_lock`.
+static td_status add_segments(struct td_segments *segments, uint64_t bytes, uint64_t size,
+                              td_error *error) {
+    struct td_manifest next;
+    bool in_doubt = false;
+    const size_t had = segments->manifest.count, added = howmany(bytes, size);
+    td_status status = td_manifest_copy(&next, &segments->manifest, added, error);
+    while (status == TD_OK && next.count < had + added)
+        status = make_segment(segments, &next, size, error);
+    if (status == TD_OK)
+        status = td_manifest_commit(&next, segments->directory, &in_doubt, error);
+    for (size_t i = had; status != TD_OK && !in_doubt && i < next.count; i++)
+        td_directory_remove(segments->directory, td_segment_name(next.segments[i].number).text);
+
+    pthread_mutex_lock(&segments->lock);
+    if (status == TD_OK)
+        install(segments, &next, segments->base);
+    segments->is_starved = status != TD_OK;
+    pthread_mutex_unlock(&segments->lock);
+    td_manifest_fini(&next);
+    return status;
+}
+
+// Sees that there is room for `bytes`.
+static td_status extend(struct td_segments *segments, uint64_t bytes, td_error *error) {
+    pthread_mutex_lock(&segments->change_lock);
+    pthread_mutex_lock(&segments->lock);
+    const uint64_t missing = bytes - MIN(bytes, segments->limit - segments->promised);
+    const uint64_t size =
+        MAX(next_size(segments), MIN(roundup(missing, TD_SMALLEST_SEGMENT), LARGEST_SEGMENT));
+    pthread_mutex_unlock(&segments->lock);
+    td_status status = missing > 0 ? add_segments(segments, missing, size, error) : TD_OK;
+    if (status == TD_RESOURCE_EXHAUSTED && size > TD_SMALLEST_SEGMENT && segments->waiters > 0)
+        status = add_segments(segments, missing, TD_SMALLEST_SEGMENT, error);
+    pthread_mutex_unlock(&segments->change_lock);
+    return status;
+}
+
+static uint64_t low_water(const struct td_segments *segments) {
+    return next_size(segments) / 2;
+}
+
+static void *supply(void *context) {
+    struct td_segments *segments = context;
+    pthread_mutex_lock(&segments->lock);
+    while (!segments->stopping) {
+        if (!segments->is_low) {
+            pthread_cond_wait(&segments->low, &segments->lock);
+            continue;
+        }
+        const uint64_t bytes = low_water(segments);
+        pthread_mutex_unlock(&segments->lock);
+        td_error ignored; // the request that finds no room tries again, and reports it
+        extend(segments, bytes, &ignored);
+        pthread_mutex_lock(&segments->lock);
+        segments->is_low = false;
+    }
+    pthread_mutex_unlock(&segments->lock);
+    return NULL;
+}
+
+static bool try_reserve(struct td_segments *segments, uint64_t bytes) {
+    pthread_mutex_lock(&segments->lock);
+    const uint64_t room = segments->limit - segments->promised;
+    if (bytes <= room) {
+        segments->promised += bytes;
+        if (room - bytes < low_water(segments) && !segments->is_low && !segments->is_starved) {
+            segments->is_low = true;
+            pthread_cond_signal(&segments->low);
+        }
+    }
+    pthread_mutex_unlock(&segments->lock);
+    return bytes <= room;
+}
+
+td_status td_segments_reserve(struct td_segments *segments, uint64_t bytes, bool may_block,
+                              td_error *error) {
+    td_status status = TD_OK;
+    while (status == TD_OK && !try_reserve(segments, bytes)) {
+        if (!may_block)
+            return TD_WOULD_BLOCK;
+        segments->waiters++;
+        status = extend(segments, bytes, error);
+        segments->waiters--;
+    }
+    return status;
+}
+
+void td_segments_refund(struct td_segments *segments, uint64_t bytes) {
+    pthread_mutex_lock(&segments->lock);
+    segments->promised -= bytes;
+    pthread_mutex_unlock(&segments->lock);
+}
+
+// Gives the index of the segment that holds `address`, or else the count, and where that starts.
+static size_t locate(const struct td_segments *segments, uint64_t address, uint64_t *start) {
+    const struct td_manifest *manifest = &segments->manifest;
+    size_t index = 0;
+    *start = segments->base;
+    while (index < manifest->count &&
+           *start + td_segment_span(&manifest->segments[index]) <= address)
+        *start += td_segment_span(&manifest->segments[index++]);
+    return index;
+}
+
+struct td_segment td_segments_at(struct td_segments *segments, uint64_t address) {
+    uint64_t start;
+    pthread_mutex_lock(&segments->lock);
+    const struct td_segment found = segments->manifest.segments[locate(segments, address, &start)];
+    pthread_mutex_unlock(&segments->lock);
+    return found;
+}
+
+struct td_log_extent td_segments_extent(struct td_segments *segments) {
+    pthread_mutex_lock(&segments->lock);
+    const uint64_t room = segments->limit - segments->promised;
+    const struct td_log_extent extent = {segments->promised, segments->limit,
+                                         segments->files - room - segments->manifest.start,
+                                         segments->files};
+    pthread_mutex_unlock(&segments->lock);
+    return extent;
+}
+
+// Withdraws unused segments from the end, and gives the room that is left. It is for good even if
+// the manifest on disk goes on naming them, since they are empty.
+static uint64_t trim(struct td_segments *segments, uint64_t spare) {
+    struct td_manifest *manifest = &segments->manifest;
+    pthread_mutex_lock(&segments->lock);
+    while (manifest->count > 0) {
+        const uint64_t size = manifest->segments[manifest->count - 1].size;
+        if (segments->limit - segments->promised < size + spare)
+            break;
+        manifest->count--;
+        segments->limit -= size;
+        segments->files -= size;
+    }
+    const uint64_t room = segments->limit - segments->promised;
+    pthread_mutex_unlock(&segments->lock);
+    return room;
+}
+
+static td_status rebase(struct td_segments *segments, struct td_manifest *next, uint64_t address,
+                        uint64_t wanted, bool *in_doubt, td_error *error) {
+    const struct td_manifest *old = &segments->manifest;
+    uint64_t base;
+    const size_t obsolete = locate(segments, address, &base);
+    next->start = obsolete < old->count ? MAX(address, segments->base + old->start) - base : 0;
+    next->count = 0;
+    for (size_t i = obsolete; i < old->count; i++)
+        next->segments[next->count++] = old->segments[i];
+    for (size_t i = obsolete; i-- > 0 && wanted > 0;) {
+        const struct td_segment reused = {old->segments[i].number, td_salt(),
+                                          old->segments[i].size};
+        next->segments[next->count++] = reused;
+        wanted -= MIN(wanted, reused.size);
+    }
+    TD_TRY(td_manifest_commit(next, segments->directory, in_doubt, error));
+    pthread_mutex_lock(&segments->lock);
+    install(segments, next, base);
+    segments->promised = MAX(segments->promised, base);
+    segments->is_starved = false;
+    pthread_mutex_unlock(&segments->lock);
+    td_manifest_sweep(&segments->manifest, segments->directory, TD_SEGMENT_FILE);
+    return TD_OK;
+}
+
+td_status td_segments_rebase(struct td_segments *segments, struct td_snapshot_id snapshot,
+                             uint64_t address, uint64_t spare, bool *in_doubt, td_error *error) {
+    struct td_manifest next;
+    *in_doubt = false;
+    pthread_mutex_lock(&segments->change_lock);
+    const uint64_t room = trim(segments, spare);
+    td_status status = td_manifest_copy(&next, &segments->manifest, 0, error);
+    next.snapshot = snapshot;
+    if (status == TD_OK)
+        status = rebase(segments, &next, address, spare - MIN(spare, room), in_doubt, error);
+    pthread_mutex_unlock(&segments->change_lock);
+    td_manifest_fini(&next);
+    return status;
+}
+
+td_status td_segments_create(const struct td_file *directory, struct td_manifest *manifest,
+                             bool writable, struct td_segments **segments, td_error *error) {
+    struct td_segments *created = td_calloc(1, sizeof *created);
+    if (!created)
+        return td_out_of_memory(error, sizeof *created);
+    created->directory = directory;
+    pthread_mutex_init(&created->change_lock, NULL);
+    pthread_mutex_init(&created->lock, NULL);
+    pthread_cond_init(&created->low, NULL);
+    created->next_number = manifest->next_number;
+    install(created, manifest, 0);
+    created->promised = created->limit;
+    const td_status status =
+        writable ? td_thread_start(&created->supplier, "td-segments", supply, created, error)
+                 : TD_OK;
+    if (status == TD_OK)
+        *segments = created;
+    else
+        td_segments_destroy(created);
+    return status;
+}
+
+void td_segments_stop(struct td_segments *segments) {
+    pthread_mutex_lock(&segments->lock);
+    segments->stopping = true;
+    pthread_cond_signal(&segments->low);
+    pthread_mutex_unlock(&segments->lock);
+    td_thread_join(&segments->supplier);
+}
+
+void td_segments_destroy(struct td_segments *segments) {
+    if (!segments)
+        return;
+    td_segments_stop(segments);
+    td_manifest_fini(&segments->manifest);
+    pthread_cond_destroy(&segments->low);
+    pthread_mutex_destroy(&segments->lock);
+    pthread_mutex_destroy(&segments->change_lock);
+    td_free(segments);
+}
