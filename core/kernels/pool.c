@@ -1,0 +1,77 @@
+// Sums of rows, segment by segment. Each column is added up in the order of the rows.
+#include "core/kernels/lanes.h"
+
+typedef void add_step(size_t at, size_t lanes, void *sums, const char *row);
+typedef void finish_step(size_t at, size_t lanes, void *sums, char *output, double divisor);
+
+static double divisor_for(enum td_pooling pooling, int64_t rows) {
+    if (pooling == TD_POOL_SUM)
+        return 1;
+    return pooling == TD_POOL_MEAN ? (double)rows : __builtin_sqrt((double)rows);
+}
+
+TD_TEMPLATE void pool_rows(const struct td_pool *shared, size_t width, struct td_format format,
+                           void *sums, add_step *add, finish_step *finish) {
+    const struct td_pool pool = *shared; // in registers, whatever the stores alias
+    const struct td_rows rows = pool.rows;
+    const struct td_lookahead ahead = td_lookahead_for(width * format.size, 1);
+    for (int64_t i = 0; i < rows.count;) {
+        const int64_t first = i, segment = pool.segments[i];
+        do {
+            const size_t coming = (size_t)rows.indices[MIN(i + ahead.rows, rows.count - 1)];
+            td_prefetch(pool.table + coming * rows.stride, width == 1 ? 1 : ahead.bytes);
+            const char *row = pool.table + (size_t)rows.indices[i] * rows.stride;
+            TD_IN_CHUNKS(width, format, add, sums, row);
+        } while (++i < rows.count && pool.segments[i] == segment);
+        char *output = pool.output + (size_t)segment * rows.stride;
+        const double divisor = divisor_for(pool.pooling, i - first);
+        TD_IN_CHUNKS(width, format, finish, sums, output, divisor);
+    }
+}
+
+// Sums start from -0.0, which alone leaves every addend as it is.
+#define POOL_KERNEL(dtype, type, ...)                                                              \
+    typedef type dtype##_sum;                                                                      \
+    TD_TEMPLATE void add_##dtype(size_t at, size_t lanes, void *sums, const char *row) {           \
+        const struct td_format format = TD_FORMAT(dtype, type);                                    \
+        type chunk[TD_VECTOR_BYTES / sizeof(type)];                                                \
+        td_load_lanes(chunk, row + at * format.size, lanes, format);                               \
+        TD_VECTORIZE                                                                               \
+        for (size_t i = 0; i < lanes; i++)                                                         \
+            ((dtype##_sum *)sums)[at + i] += chunk[i];                                             \
+    }                                                                                              \
+    TD_TEMPLATE void finish_##dtype(size_t at, size_t lanes, void *sums, char *output,             \
+                                    double divisor) {                                              \
+        const struct td_format format = TD_FORMAT(dtype, type);                                    \
+        type chunk[TD_VECTOR_BYTES / sizeof(type)];                                                \
+        dtype##_sum *sum = (dtype##_sum *)sums + at;                                               \
+        TD_VECTORIZE                                                                               \
+        for (size_t i = 0; i < lanes; i++) {                                                       \
+            chunk[i] = (dtype) <= TD_FLOAT64 ? sum[i] / (type)divisor : sum[i];                    \
+            sum[i] = (type)-0.0;                                                                   \
+        }                                                                                          \
+        td_store_lanes(output + at * format.size, chunk, lanes, format);                           \
+    }                                                                                              \
+    static void pool_##dtype(const struct td_pool *pool) {                                         \
+        const struct td_format format = TD_FORMAT(dtype, type);                                    \
+        const size_t width = pool->rows.bytes / format.size;                                       \
+        _Alignas(TD_CACHE_LINE) type sums[TD_MAX_POOLED_BYTES / 2 * 4 / sizeof(type)];             \
+        type sum = (type)-0.0;                                                                     \
+        for (size_t i = 0; i < width; i++)                                                         \
+            sums[i] = sum;                                                                         \
+        if (width == 1)                                                                            \
+            pool_rows(pool, 1, format, &sum, add_##dtype, finish_##dtype);                         \
+        else                                                                                       \
+            pool_rows(pool, width, format, sums, add_##dtype, finish_##dtype);                     \
+    }
+TD_EACH_FLOAT(POOL_KERNEL, )
+TD_EACH_UNSIGNED(POOL_KERNEL, )
+
+#define ENTRY(dtype, ...) [dtype] = pool_##dtype,
+#define TWIN_ENTRY(dtype, ...) [TD_SIGNED_TWIN(dtype)] = pool_##dtype,
+
+void TD_VARIANT(td_pool)(const struct td_pool *pool) {
+    static void (*const kernels[TD_DTYPE_END])(const struct td_pool *) = {
+        TD_EACH_FLOAT(ENTRY, ) TD_EACH_UNSIGNED(ENTRY, ) TD_EACH_UNSIGNED(TWIN_ENTRY, )};
+    kernels[pool->dtype](pool);
+}

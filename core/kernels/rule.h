@@ -1,0 +1,117 @@
+// Turns a formula for one element into kernels for every dtype and instruction set.
+//
+//     TD_FLOAT_RULE(descent, (var), (lr), { x.var -= k.lr * input; });
+//
+// defines the struct td_rule td_rule_descent. In the formula, `x` has the element of each table,
+// `input` that of the input, and `k` the constants, all of type `real`. The file must be among
+// those that core/CMakeLists.txt compiles for each instruction set.
+#pragma once
+
+#include "core/kernels/lanes.h"
+
+#define TD_FLOAT_RULE(name, ...)                                                                   \
+    TD_EACH_FLOAT(TD_RULE_KERNEL, name, __VA_ARGS__)                                               \
+    TD_RULE_TABLE(name, TD_EACH_FLOAT(TD_RULE_ENTRY, name))
+
+// For every numeric dtype, with integers seen as unsigned.
+#define TD_WRAPPING_RULE(name, ...)                                                                \
+    TD_EACH_FLOAT(TD_RULE_KERNEL, name, __VA_ARGS__)                                               \
+    TD_EACH_UNSIGNED(TD_RULE_KERNEL, name, __VA_ARGS__)                                            \
+    TD_RULE_TABLE(name, TD_EACH_FLOAT(TD_RULE_ENTRY, name) TD_EACH_UNSIGNED(TD_RULE_ENTRY, name)   \
+                            TD_EACH_UNSIGNED(TD_RULE_TWIN_ENTRY, name))
+
+// For every numeric dtype as it is.
+#define TD_NUMBER_RULE(name, ...)                                                                  \
+    TD_EACH_FLOAT(TD_RULE_KERNEL, name, __VA_ARGS__)                                               \
+    TD_EACH_UNSIGNED(TD_RULE_KERNEL, name, __VA_ARGS__)                                            \
+    TD_EACH_SIGNED(TD_RULE_KERNEL, name, __VA_ARGS__)                                              \
+    TD_RULE_TABLE(name, TD_EACH_FLOAT(TD_RULE_ENTRY, name) TD_EACH_UNSIGNED(TD_RULE_ENTRY, name)   \
+                            TD_EACH_SIGNED(TD_RULE_ENTRY, name))
+
+// Updates `lanes` elements, from element `at` of the rows on.
+typedef void td_rule_step(size_t at, size_t lanes, char *const *rows, const char *input,
+                          const void *constants);
+
+TD_TEMPLATE void td_update_rows(const struct td_update *shared, size_t width, int tables,
+                                struct td_format format, td_rule_step *step,
+                                const void *constants) {
+    const struct td_update update = *shared; // in registers, whatever the stores alias
+    const struct td_rows rows = update.rows;
+    const struct td_lookahead ahead = td_lookahead_for(width * format.size, tables);
+    const char *input = update.input;
+    for (int64_t i = 0; i < rows.count; i++, input += update.input_step) {
+        const size_t offset = (size_t)rows.indices[i] * rows.stride;
+        const size_t coming = (size_t)rows.indices[MIN(i + ahead.rows, rows.count - 1)];
+        char *row[TD_MAX_TABLES];
+#pragma GCC unroll 3
+        for (int t = 0; t < tables; t++) {
+            td_prefetch(update.tables[t] + coming * rows.stride, width == 1 ? 1 : ahead.bytes);
+            row[t] = update.tables[t] + offset;
+        }
+        TD_IN_CHUNKS(width, format, step, row, input, constants);
+    }
+}
+
+#define TD_NAMES(...) __VA_ARGS__
+#define TD_NAMED(real, names, count)                                                               \
+    union {                                                                                        \
+        struct {                                                                                   \
+            real TD_NAMES names;                                                                   \
+        };                                                                                         \
+        real all[count];                                                                           \
+    }
+#define TD_COUNT_NAMES(names) (int)sizeof(struct { char TD_NAMES names; })
+#define TD_EACH_TABLE(t, names)                                                                    \
+    _Pragma("GCC unroll 3") for (int(t) = 0; (t) < TD_COUNT_NAMES(names); (t)++)
+
+// Defines the formula for one lane, the step for a chunk, and the kernel.
+#define TD_RULE_KERNEL(dtype, type, name, tables, constants_, ...)                                 \
+    typedef type name##_##dtype##_lanes[TD_VECTOR_BYTES / sizeof(type)];                           \
+    typedef TD_NAMED(type, constants_, TD_MAX_CONSTANTS) name##_##dtype##_constants;               \
+    TD_TEMPLATE void name##_##dtype##_lane(size_t lane, name##_##dtype##_lanes *state, type input, \
+                                           const name##_##dtype##_constants *constants) {          \
+        typedef type real;                                                                         \
+        __attribute__((unused)) const name##_##dtype##_constants k = *constants;                   \
+        TD_NAMED(real, tables, TD_COUNT_NAMES(tables)) x;                                          \
+        TD_EACH_TABLE(t, tables) x.all[t] = state[t][lane];                                        \
+        __VA_ARGS__                                                                                \
+        TD_EACH_TABLE(t, tables) state[t][lane] = x.all[t];                                        \
+    }                                                                                              \
+    TD_TEMPLATE void name##_##dtype##_step(size_t at, size_t lanes, char *const *rows,             \
+                                           const char *input, const void *constants) {             \
+        const struct td_format format = TD_FORMAT(dtype, type);                                    \
+        name##_##dtype##_lanes state[TD_COUNT_NAMES(tables)], inputs;                              \
+        at *= format.size;                                                                         \
+        td_load_lanes(inputs, input + at, lanes, format);                                          \
+        TD_EACH_TABLE(t, tables) td_load_lanes(state[t], rows[t] + at, lanes, format);             \
+        TD_VECTORIZE                                                                               \
+        for (size_t lane = 0; lane < lanes; lane++)                                                \
+            name##_##dtype##_lane(lane, state, inputs[lane], constants);                           \
+        TD_EACH_TABLE(t, tables) td_store_lanes(rows[t] + at, state[t], lanes, format);            \
+    }                                                                                              \
+    static void name##_##dtype(const struct td_update *update) {                                   \
+        const struct td_format format = TD_FORMAT(dtype, type);                                    \
+        name##_##dtype##_constants k = {0};                                                        \
+        _Pragma("GCC unroll 8") for (int i = 0; i < TD_COUNT_NAMES(constants_); i++) k.all[i] =    \
+            (type)update->constants[i];                                                            \
+        if (update->rows.bytes == format.size)                                                     \
+            td_update_rows(update, 1, TD_COUNT_NAMES(tables), format, name##_##dtype##_step, &k);  \
+        else                                                                                       \
+            td_update_rows(update, update->rows.bytes / format.size, TD_COUNT_NAMES(tables),       \
+                           format, name##_##dtype##_step, &k);                                     \
+    }
+
+#define TD_RULE_ENTRY(dtype, type, name) [dtype] = name##_##dtype,
+#define TD_RULE_TWIN_ENTRY(dtype, type, name) [TD_SIGNED_TWIN(dtype)] = name##_##dtype,
+
+// Each variant exports its kernels, and the baseline one gathers them into the rule.
+#ifndef TD_FOR_ISA
+#define TD_RULE_TABLE(name, ...)                                                                   \
+    extern td_update_kernels TD_EACH_ISA(td_rule_##name);                                          \
+    td_update_kernels TD_VARIANT(td_rule_##name) = {__VA_ARGS__};                                  \
+    const struct td_rule td_rule_##name = {{TD_EACH_ISA(td_rule_##name)}}
+#else
+#define TD_RULE_TABLE(name, ...)                                                                   \
+    td_update_kernels TD_VARIANT(td_rule_##name) = {__VA_ARGS__};                                  \
+    extern const struct td_rule td_rule_##name
+#endif
