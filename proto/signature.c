@@ -1,0 +1,60 @@
+#include "proto/signature.h"
+
+json_t *td_json_with_item(json_t *array, json_t *item) {
+    if (json_array_append_new(array, item) == 0)
+        return array;
+    json_decref(array);
+    return NULL;
+}
+
+json_t *td_json_with_field(json_t *object, const char *key, json_t *value) {
+    if (json_object_set_new(object, key, value) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
+json_t *td_signature_dtypes(unsigned classes) {
+    json_t *names = json_array();
+    for (td_dtype dtype = TD_NO_DTYPE + 1; dtype < TD_DTYPE_END; dtype++)
+        if (td_dtype_is(dtype, classes))
+            names = td_json_with_item(names, json_string(td_dtype_name(dtype)));
+    return names;
+}
+
+json_t *td_signature_choices(const struct td_param *param) {
+    json_t *choices = json_array();
+    for (const char *const *choice = param->choices; *choice; choice++)
+        choices = td_json_with_item(choices, json_string(*choice));
+    return choices;
+}
+
+json_t *td_signature_with_default(json_t *object, const struct td_param *param) {
+    if (!param->optional)
+        return object;
+    switch (param->kind) {
+    case TD_PARAM_INTEGER:
+    case TD_PARAM_REAL:
+        return td_json_with_field(object, "default", json_integer(param->fallback));
+    case TD_PARAM_FLAG:
+        return td_json_with_field(object, "default", json_boolean(param->fallback));
+    case TD_PARAM_CHOICE:
+        return td_json_with_field(object, "default", json_string(param->choices[param->fallback]));
+    default:
+        return object;
+    }
+}
+
+static int add_to_buffer(const char *text, size_t length, void *buffer) {
+    td_buffer_add(buffer, text, length);
+    return 0;
+}
+
+td_status td_signature_write(json_t *document, struct td_buffer *out, td_error *error) {
+    // At 15 digits, an example's 0.1 is written as it was given.
+    int failed = json_dump_callback(document, add_to_buffer, out, JSON_REAL_PRECISION(15));
+    json_decref(document);
+    if (failed)
+        return td_fail(error, TD_RESOURCE_EXHAUSTED, "out of memory for the API's description");
+    return td_buffer_check(out, error);
+}
