@@ -1,0 +1,257 @@
+"""One keep-alive HTTP connection, and the idempotency key that outlives its sockets."""
+
+from __future__ import annotations
+
+import os
+import socket
+import struct
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from numpy import empty, ndarray
+
+from tensord._values import Array, DType, Shape, raw_bytes
+from tensord.errors import ProtocolError, TlsError
+
+if TYPE_CHECKING:
+    from tensord._endpoint import Endpoint
+
+# One read of this size takes in a small reply whole. Larger arrays are read where they will stay.
+READ_AHEAD = 32 * 1024
+MAX_HEAD = 64 * 1024
+MAX_BUFFERS = 1000  # below IOV_MAX
+CONNECT_TIMEOUT = 10.0
+TIMEOUTS = (BlockingIOError, TimeoutError)
+# A host that vanished is noticed in about half a minute.
+KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+
+
+class ConnectionLost(Exception):
+    """A failure that a retry may cure. Not an OSError, so a local file's is never taken for one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """All of a request but its arrays and what depends on the connection, so it can be cached."""
+
+    method: bytes
+    target: bytes
+    tail: bytes  # the last headers, the blank line, and the body up to the arrays
+    writes: bool
+    data_size: int = 0
+    reorder: Callable[[Sequence[Array]], Sequence[Array]] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Stream:
+    """A body that is made while it is sent, and made again for a retry."""
+
+    chunks: Callable[[], Iterable[Array | bytes]]
+
+
+Body: TypeAlias = Sequence[Array] | Stream
+
+
+class Connection:
+    """Used by one thread at a time. Sending never fails: `read_head` reports what went wrong."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.sequence = 0
+        self.has_sent = False
+        self._endpoint = endpoint
+        self._socket: socket.socket | None = None
+        self._gathers = endpoint.tls is None and hasattr(socket.socket, "sendmsg")
+        self._failure: OSError | None = None
+        self._head = self._data = b""
+        self._position = 0
+        key = b"Idempotency-Key: %b\r\n" % os.urandom(16).hex().encode()
+        self._read_format = endpoint.head_format + b"%b"
+        self._write_format = endpoint.head_format + key + b"Idempotency-Sequence: %d\r\n%b"
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._socket.close()
+        self._socket = self._failure = None
+
+    __del__ = close
+
+    def try_to_open(self) -> OSError | None:
+        try:
+            self._open()
+        except OSError as error:
+            return error
+        return None
+
+    def _open(self) -> socket.socket:
+        endpoint = self._endpoint
+        timeout = endpoint.settings.timeout
+        opened = socket.create_connection(endpoint.address, min(timeout, CONNECT_TIMEOUT))
+        opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option in KEEPALIVE.keys() & vars(socket).keys():
+            opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), KEEPALIVE[option])
+        if endpoint.tls is not None:
+            opened = self._handshake(opened)
+        if self._gathers:
+            # Python's own timeout would poll before every send and receive.
+            opened.settimeout(None)
+            timeval = struct.pack("ll", *divmod(max(1, int(timeout * 1e6)), 1_000_000))
+            opened.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeval)
+            opened.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, timeval)
+        else:
+            opened.settimeout(timeout)
+        self._socket = opened
+        return opened
+
+    def _handshake(self, plain: socket.socket) -> socket.socket:
+        import ssl
+
+        endpoint = self._endpoint
+        assert endpoint.tls is not None
+        try:
+            return endpoint.tls.wrap_socket(plain, server_hostname=endpoint.address[0])
+        except (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError):
+            raise
+        except ssl.SSLError as error:
+            raise TlsError(f"{endpoint.url}: {error}") from error
+
+    def send(self, request: Request, body: Body) -> None:
+        """Sends the request under the current `sequence`."""
+        if isinstance(body, Stream):
+            for _ in self.send_stream(request, body):
+                pass
+            return
+        if request.writes:
+            fields = (request.method, request.target, self.sequence, request.tail)
+            head = self._write_format % fields
+        else:
+            head = self._read_format % (request.method, request.target, request.tail)
+        buffers: list[Any] = [head, *(request.reorder(body) if request.reorder else body)]
+        try:
+            opened = self._socket or self._open()
+            self.has_sent = True
+            sent = opened.sendmsg(buffers) if self._gathers and len(body) < MAX_BUFFERS else 0
+            if sent != len(head) + request.data_size:
+                self._send_from(buffers, sent)
+        except OSError as error:
+            self._failure = error
+
+    def send_stream(self, request: Request, body: Stream) -> Iterator[None]:
+        """Sends one chunk for each step of the iterator."""
+        self.send(request, ())
+        for chunk in body.chunks():
+            if self._failure:
+                return
+            try:
+                self._send_from([chunk], 0)
+            except OSError as error:
+                self._failure = error
+            yield
+
+    def _send_from(self, buffers: Iterable[Array | bytes], skip: int) -> None:
+        """Sends all but the first `skip` bytes, joining small buffers into one write."""
+        assert self._socket is not None
+        small = bytearray()
+        for view in map(raw_bytes, buffers):
+            view, skip = view[skip:], max(0, skip - len(view))
+            if len(small) + len(view) <= READ_AHEAD:
+                small += view
+                continue
+            self._socket.sendall(small)
+            small.clear()
+            while view:  # unlike sendall, this lets the timeout apply to each step
+                view = view[self._socket.send(view) :]
+        self._socket.sendall(small)
+
+    def read_head(self) -> bool:
+        """Waits for the reply, and says whether it is a success."""
+        # After a broken pipe there may be a reply: servers refuse some requests before their end.
+        if self._failure and (not self._socket or isinstance(self._failure, TIMEOUTS)):
+            raise _lost(self._failure)
+        data = self._receive()
+        while (end := data.find(b"\r\n\r\n")) < 0:
+            if len(data) > MAX_HEAD or not b"HTTP/1.".startswith(data[:7]):
+                raise ProtocolError(f"{self._endpoint.url} sent {data[:40]!r}, expected HTTP")
+            data += self._receive()
+        self._head = self._data = data
+        self._position = end + 4
+        return data.startswith(b"HTTP/1.1 2")
+
+    def status(self) -> int:
+        code = self._head[9:12]
+        if not code.isdigit():
+            raise ProtocolError(f"{self._endpoint.url} sent {self._head[:40]!r}, expected HTTP")
+        return int(code)
+
+    def header(self, name: str) -> str | None:
+        """A header of the reply, by its lower-case name."""
+        for line in self._head.partition(b"\r\n\r\n")[0].decode("latin-1").split("\r\n"):
+            key, _, value = line.partition(":")
+            if key.lower() == name:
+                return value.strip()
+        return None
+
+    def content_length(self) -> int:
+        length = self.header("content-length") or ""
+        if length.isdecimal():
+            return int(length)
+        if self.status() == 204:
+            return 0
+        raise ProtocolError(f"{self._endpoint.url} replied without a Content-Length")
+
+    def is_reusable(self) -> bool:
+        return self._failure is None and self.header("connection") != "close"
+
+    def read(self, size: int) -> bytes:
+        start = self._position
+        end = start + size
+        if end <= len(self._data):
+            self._position = end
+            return self._data[start:end]
+        result = bytearray(size)
+        self.read_into(memoryview(result))
+        return bytes(result)
+
+    def read_array(self, shape: Shape, dtype: DType, size: int) -> Array:
+        """The next `size` bytes, as an array that owns its memory."""
+        start = self._position
+        if start + size <= len(self._data):
+            self._position = start + size
+            return ndarray(shape, dtype, self._data, start).copy()
+        array = empty(shape, dtype)
+        self.read_into(raw_bytes(array))
+        return array
+
+    def read_into(self, target: memoryview) -> None:
+        assert self._socket is not None
+        while True:
+            buffered = memoryview(self._data)[self._position : self._position + len(target)]
+            target[: len(buffered)] = buffered
+            self._position += len(buffered)
+            target = target[len(buffered) :]
+            if not 0 < len(target) < READ_AHEAD // 2:
+                break
+            self._data, self._position = self._receive(), 0
+        try:
+            while target:
+                count = self._socket.recv_into(target)
+                if not count:
+                    raise ConnectionLost("the server closed the connection")
+                target = target[count:]
+        except OSError as error:
+            raise _lost(error) from error
+
+    def _receive(self) -> bytes:
+        assert self._socket is not None
+        try:
+            data = self._socket.recv(READ_AHEAD)
+        except OSError as error:
+            raise _lost(error) from error
+        if not data:
+            raise ConnectionLost("the server closed the connection")
+        return data
+
+
+def _lost(error: OSError) -> ConnectionLost:
+    return ConnectionLost("timed out" if isinstance(error, TIMEOUTS) else str(error))

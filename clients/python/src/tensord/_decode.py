@@ -1,0 +1,143 @@
+"""Replies to arrays, lists and handles.
+
+The header of an op's reply differs from the last one's only in its versions. With those cut out, it
+keys a cache of layouts, so a training loop parses no JSON.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from tensord._cache import Cache
+from tensord._connection import Connection
+from tensord._handles import StoredList, Variable
+from tensord._safetensors import Entry, parse_header, read_header
+from tensord._values import Array, DType, Shape, TensorList
+from tensord.errors import ProtocolError
+
+if TYPE_CHECKING:
+    from tensord._backend import Backend
+
+Document: TypeAlias = dict[str, Any]
+# Makes a result from the backend, the reply's arrays and its versions.
+Builder: TypeAlias = Callable[["Backend", Sequence[Array], Sequence[bytes]], Any]
+Layout: TypeAlias = tuple[list[tuple[Shape, DType, int]], Builder]
+
+# The document is a string within JSON, so its quotes are escaped once. In a name they would be
+# escaped twice, and not match.
+_split_at_versions = re.compile(rb'\\"version\\": ?(\d+)').split
+
+
+def read_results(backend: Backend, connection: Connection) -> Any:
+    """The result of an op, or the list of a batch's."""
+    try:
+        pieces = _split_at_versions(read_header(connection.read))
+        tensors, build = _layouts[b'\\"version\\":0'.join(pieces[::2])]
+    except ValueError as error:
+        raise _not_safetensors(error) from None
+    return build(backend, list(itertools.starmap(connection.read_array, tensors)), pieces[1::2])
+
+
+def read_value(connection: Connection) -> tuple[Array | TensorList, str]:
+    """The value of a variable or stored list, and its ETag."""
+    etag = connection.header("etag") or ""
+    entries, metadata = read_entries(connection)
+    arrays = [connection.read_array(entry.shape, entry.dtype, entry.size) for entry in entries]
+    document = _place(entries, metadata)
+    if "element_dtype" in document:
+        return _list_value(document, arrays), etag
+    return arrays[0], etag
+
+
+def read_entries(connection: Connection) -> tuple[list[Entry], dict[str, str]]:
+    try:
+        return parse_header(read_header(connection.read))
+    except ValueError as error:
+        raise _not_safetensors(error) from None
+
+
+def read_json(connection: Connection) -> Document:
+    """A JSON reply, with its ETag added as a field."""
+    text = connection.read(connection.content_length())
+    try:
+        return {**json.loads(text or b"{}"), "etag": connection.header("etag")}
+    except (ValueError, TypeError):
+        raise ProtocolError(f"the reply is {text[:40]!r}, expected a JSON object") from None
+
+
+def handle_maker(description: Document) -> Callable[[Backend, int], Variable | StoredList]:
+    """Makes handles, given their version, for what the server described."""
+    name = description["name"]
+    if "element_dtype" in description:
+        dtype, partial_shape = np.dtype(description["element_dtype"]), _element_shape(description)
+        return lambda backend, version: StoredList(backend, name, version, dtype, partial_shape)
+    shard = description.get("shard")
+    dtype, shape = np.dtype(description["dtype"]), tuple((shard or description)["shape"])
+    sharded = shard is not None
+    return lambda backend, version: Variable(backend, name, version, dtype, shape, sharded)
+
+
+def _not_safetensors(error: ValueError) -> ProtocolError:
+    return ProtocolError(f"the reply is not a safetensors file: {error}")
+
+
+def _place(entries: list[Entry], metadata: dict[str, str]) -> Document:
+    """The document, with the number of each lifted tensor in its place."""
+    document: Document = json.loads(metadata.get("json", "{}"))
+    for number, entry in enumerate(entries):
+        *parents, last = [int(key) if key.isdecimal() else key for key in entry.name.split(".")]
+        node: Any = document
+        for key in parents:
+            if node[key] is None:
+                node[key] = {}
+            node = node[key]
+        node[last] = number
+    return document
+
+
+def _build_layout(header: bytes) -> tuple[Layout, int]:
+    entries, metadata = parse_header(header)
+    document = _place(entries, metadata)
+    tensors = [(entry.shape, entry.dtype, entry.size) for entry in entries]
+    numbers = itertools.count()
+    if "results" not in document:
+        return (tensors, _result_builder(document, numbers)), len(header)
+    builders = [_result_builder(result, numbers) for result in document["results"]]
+    return (tensors, lambda b, a, v: [build(b, a, v) for build in builders]), len(header)
+
+
+_layouts = Cache(_build_layout)
+
+
+def _result_builder(outputs: Document, numbers: Iterator[int]) -> Builder:
+    """One output as it is, several as a tuple: the list comes before the tensor popped off it."""
+    nodes = sorted(outputs.values(), key=lambda node: isinstance(node, int))
+    builders = [_output_builder(node, numbers) for node in nodes]
+    if len(builders) == 1:
+        return builders[0]
+    return lambda b, a, v: tuple(build(b, a, v) for build in builders)
+
+
+def _output_builder(node: Document | int, numbers: Iterator[int]) -> Builder:
+    if isinstance(node, int):
+        return lambda backend, arrays, versions: arrays[node]
+    if "version" not in node:
+        return lambda backend, arrays, versions: _list_value(node, arrays)
+    make, number = handle_maker(node), next(numbers)
+    return lambda backend, arrays, versions: make(backend, int(versions[number]))
+
+
+def _list_value(node: Document, arrays: Sequence[Array]) -> TensorList:
+    elements = [None if number is None else arrays[number] for number in node["elements"]]
+    return TensorList(np.dtype(node["element_dtype"]), _element_shape(node), elements)
+
+
+def _element_shape(node: Document) -> Shape | int:
+    shape = node["element_shape"]
+    return shape if isinstance(shape, int) else tuple(shape)
