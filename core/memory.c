@@ -16,6 +16,8 @@ enum {
     MAPPED_FROM = 2 * HUGE_PAGE,
     // A thread settles its count with the others' when it has drifted by this much.
     DRIFT = 64 << 10,
+    SMALL_BELOW = 32 << 10,
+    HEADROOM = 8 << 20,
     // A fresh mapping costs a pass over memory to zero it, so this many freed ones are kept.
     SPARE_COUNT = 8,
     SPARE_BYTES = 1 << 30,
@@ -34,6 +36,7 @@ static bool (*gate)(void);
 static pthread_mutex_t spare_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct header *spares[SPARE_COUNT];
 static atomic_size_t spare_bytes;
+static atomic_bool spares_are_fresh; // one was added since the last trim
 
 void td_memory_unreserve(size_t bytes) {
     unsettled -= (ptrdiff_t)bytes;
@@ -71,7 +74,7 @@ static bool keep_spare(struct header *header) {
         if (!spares[i] && spare_bytes + header->mapped <= SPARE_BYTES) {
             spares[i] = header;
             spare_bytes += header->mapped;
-            kept = true;
+            spares_are_fresh = kept = true;
         }
     }
     pthread_mutex_unlock(&spare_lock);
@@ -92,11 +95,14 @@ bool td_memory_reserve(size_t bytes) {
         unsettled += (ptrdiff_t)bytes;
         return true;
     }
+    // Small blocks have some room to themselves, so that a full server can still be asked to
+    // delete.
+    const size_t ceiling = bytes < SMALL_BELOW ? limit : limit - MIN(limit / 16, HEADROOM);
     do {
         used += unsettled;
         unsettled = 0;
         ptrdiff_t seen = used;
-        while (seen <= (ptrdiff_t)(limit - bytes)) {
+        while (seen <= (ptrdiff_t)ceiling - (ptrdiff_t)bytes) {
             if (atomic_compare_exchange_weak(&used, &seen, seen + (ptrdiff_t)bytes))
                 return true;
         }
@@ -200,7 +206,8 @@ size_t td_memory_used(void) {
 }
 
 void td_memory_trim(void) {
-    while (drop_spare()) {
+    const bool in_use = atomic_exchange(&spares_are_fresh, false);
+    while (!in_use && drop_spare()) {
     }
     malloc_trim(0);
 }

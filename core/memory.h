@@ -21,7 +21,8 @@ size_t td_memory_used(void);
 bool td_memory_reserve(size_t bytes);
 void td_memory_unreserve(size_t bytes);
 
-// Gives freed memory, which is otherwise kept for the next request, back to the system.
+// Gives freed memory, which is otherwise kept for the next request, back to the system. Large
+// blocks go only if none was freed since the last call.
 void td_memory_trim(void);
 
 // Asks `allow` before each allocation; NULL allows all. Tests fail allocations with it.

@@ -51,6 +51,21 @@ td_status td_stream_read(struct td_stream *stream, void *into, size_t bytes, td_
     return TD_OK;
 }
 
+bool td_stream_join(struct td_stream *stream) {
+    const struct td_stream_part *parts = (const struct td_stream_part *)stream->parts.data;
+    const size_t count = stream->parts.length / sizeof *parts;
+    for (size_t i = 0; i < count; i++) {
+        if (parts[i].source)
+            return false;
+    }
+    if (!td_buffer_reserve(&stream->head, stream->part_bytes))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        td_buffer_add(&stream->head, parts[i].data, parts[i].bytes);
+    stream->parts.length = stream->part_bytes = 0;
+    return true;
+}
+
 void td_stream_fini(struct td_stream *stream) {
     td_buffer_fini(&stream->head);
     td_buffer_fini(&stream->parts);

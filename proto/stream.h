@@ -34,4 +34,8 @@ static inline size_t td_stream_size(const struct td_stream *stream) {
 TD_MUST_CHECK td_status td_stream_read(struct td_stream *stream, void *into, size_t bytes,
                                        td_error *error);
 
+// Moves the parts of an unread stream into its head. Returns false, with nothing changed, if one is
+// a source or there is no memory.
+bool td_stream_join(struct td_stream *stream);
+
 void td_stream_fini(struct td_stream *stream);

@@ -1,0 +1,72 @@
+// All that can be refused before the body is read.
+#include <strings.h>
+
+#include "server/http/exchange.h"
+
+static void add_to_fingerprint(struct td_exchange *exchange, const char *text) {
+    XXH3_128bits_update(exchange->fingerprint, text ? text : "\xFF", text ? strlen(text) + 1 : 1);
+}
+
+// A repeat must ask for the same change, though it may ask for the reply in another form.
+static td_status begin_fingerprint(struct td_exchange *exchange) {
+    TD_TRY(td_head_idempotency(&exchange->head, &exchange->request.idempotency, &exchange->error));
+    if (!exchange->request.idempotency.key)
+        return TD_OK;
+    exchange->fingerprint = XXH3_createState();
+    if (!exchange->fingerprint)
+        return td_out_of_memory(&exchange->error, sizeof(XXH3_state_t));
+    XXH3_128bits_reset(exchange->fingerprint);
+    add_to_fingerprint(exchange, exchange->route->label);
+    add_to_fingerprint(exchange, exchange->name);
+    add_to_fingerprint(exchange, exchange->head.query[TD_IF_EXISTS]);
+    add_to_fingerprint(exchange, exchange->head.headers[TD_IF_MATCH]);
+    return TD_OK;
+}
+
+static td_status begin_upload(struct td_exchange *exchange) {
+    const struct td_head *head = &exchange->head;
+    const unsigned traits = exchange->route->traits;
+    const char *coding = head->headers[TD_CONTENT_ENCODING];
+    if (!(traits & TD_ROUTE_BODY))
+        return TD_OK;
+    if (coding && strcasecmp(coding, "identity") != 0)
+        return td_invalid(&exchange->error,
+                          "Content-Encoding is \"%.64s\"; send the body uncompressed", coding);
+    const enum td_wire wire = traits & TD_ROUTE_FILE ? TD_WIRE_SAFETENSORS : head->sends;
+    const bool bulk = traits & TD_ROUTE_BULK && wire != TD_WIRE_JSON;
+    return td_upload_begin(&exchange->upload, wire, head->length,
+                           bulk ? SIZE_MAX : exchange->service->config->max_body, &exchange->error);
+}
+
+static td_status check_ready(struct td_exchange *exchange) {
+    if (exchange->connection->welcome == TD_TOO_MANY)
+        return td_fail(&exchange->error, TD_UNAVAILABLE,
+                       "the server has all the %zu connections of --max-connections",
+                       exchange->connection->loop->http->max_connections);
+    if (exchange->service->phase == TD_RECOVERING)
+        return td_fail(&exchange->error, TD_UNAVAILABLE, "the server is recovering its data");
+    return TD_OK;
+}
+
+td_status td_exchange_admit(struct td_exchange *exchange) {
+    struct td_head *head = &exchange->head;
+    struct MHD_Connection *handle = exchange->connection->handle;
+    const struct td_access *access = &exchange->connection->loop->http->access;
+    td_error *error = &exchange->error;
+    exchange->cut_short = true;
+    TD_TRY(td_head_read(head, handle, &exchange->request.arena, error));
+    exchange->cut_short = false;
+    TD_TRY(td_access_check_origin(access, head->headers[TD_HOST], head->headers[TD_ORIGIN], error));
+
+    // A stranger is not told which routes there are.
+    const td_status found = td_route_find(exchange);
+    if (found == TD_OK && exchange->route->traits & TD_ROUTE_PROBE)
+        return TD_OK;
+    TD_TRY(td_access_check_token(access, head->headers[TD_AUTHORIZATION], error));
+    TD_TRY(found);
+    TD_TRY(check_ready(exchange));
+    TD_TRY(
+        td_head_read_query(head, handle, exchange->route->query, &exchange->request.arena, error));
+    TD_TRY(begin_fingerprint(exchange));
+    return begin_upload(exchange);
+}

@@ -1,0 +1,246 @@
+#include "server/http/exchange.h"
+
+#include <sys/param.h>
+#include <utlist.h>
+
+#include "core/memory.h"
+#include "server/log.h"
+
+enum {
+    // What a loop does itself, in bytes moved: about a millisecond's work.
+    LOOP_BUDGET = 4 << 20,
+    // A refused request's body is read and dropped up to this size, which keeps the connection.
+    DROPPED_BYTES = 1 << 20,
+};
+
+static void suspend(struct td_exchange *exchange) {
+    exchange->suspended = true;
+    exchange->connection->deadline = 0;
+    exchange->connection->loop->suspended++;
+    MHD_suspend_connection(exchange->connection->handle);
+}
+
+static void resume(struct td_exchange *exchange) {
+    exchange->suspended = false;
+    td_connection_allow(exchange->connection, 0);
+    exchange->connection->loop->suspended--;
+    MHD_resume_connection(exchange->connection->handle);
+}
+
+static void after_work(uv_work_t *work, int status) {
+    (void)status;
+    struct td_exchange *exchange = work->data;
+    exchange->on_worker = false;
+    resume(exchange);
+    td_loop_pump(exchange->connection->loop);
+}
+
+static enum MHD_Result hand_to_worker(struct td_exchange *exchange, uv_work_cb job) {
+    suspend(exchange);
+    exchange->on_worker = true;
+    exchange->work.data = exchange;
+    uv_queue_work(&exchange->connection->loop->uv, &exchange->work, job, after_work);
+    return MHD_YES;
+}
+
+static void feed(struct td_exchange *exchange, const char *data, size_t length) {
+    if (exchange->fingerprint)
+        XXH3_128bits_update(exchange->fingerprint, data, length);
+    exchange->status = td_upload_feed(&exchange->upload, data, length, &exchange->error);
+    if (exchange->status != TD_OK)
+        td_upload_fini(&exchange->upload);
+}
+
+static void feed_on_worker(uv_work_t *work) {
+    struct td_exchange *exchange = work->data;
+    feed(exchange, exchange->slow_piece.data, exchange->slow_piece.length);
+    td_buffer_fini(&exchange->slow_piece);
+}
+
+// No reply can be sent in the middle of a body, so after a failure the rest is dropped. That earns
+// no more time, so it ends.
+static enum MHD_Result receive(struct td_exchange *exchange, const char *data, size_t length) {
+    if (exchange->status != TD_OK || !(exchange->route->traits & TD_ROUTE_BODY))
+        return MHD_YES;
+    td_connection_extend(exchange->connection, length);
+    if (!td_upload_is_slow_to_feed(&exchange->upload, length)) {
+        feed(exchange, data, length);
+        return MHD_YES;
+    }
+    td_buffer_add(&exchange->slow_piece, data, length);
+    exchange->status = td_buffer_check(&exchange->slow_piece, &exchange->error);
+    return exchange->status == TD_OK ? hand_to_worker(exchange, feed_on_worker) : MHD_YES;
+}
+
+static td_status decode(struct td_exchange *exchange) {
+    struct td_request *request = &exchange->request;
+    exchange->stage = TD_DECODED;
+    request->if_match = exchange->head.headers[TD_IF_MATCH];
+    if (exchange->fingerprint)
+        XXH128_canonicalFromHash((XXH128_canonical_t *)request->idempotency.fingerprint,
+                                 XXH3_128bits_digest(exchange->fingerprint));
+    return exchange->route->decode(exchange);
+}
+
+static td_status execute(struct td_exchange *exchange) {
+    const bool as_text = exchange->head.accepts == TD_WIRE_JSON;
+    const struct td_terms terms = {
+        .budget = exchange->on_worker ? TD_UNLIMITED : (struct td_budget){LOOP_BUDGET},
+        .max_result_bytes = exchange->service->config->max_result,
+        .as_text = as_text,
+        .streams = !as_text,
+    };
+    td_results_fini(&exchange->results);
+    return td_store_execute(exchange->service->store, &exchange->request, terms, &exchange->results,
+                            &exchange->error);
+}
+
+static td_status serve(struct td_exchange *exchange) {
+    const struct td_route *route = exchange->route;
+    if (!exchange->on_worker &&
+        (route->traits & TD_ROUTE_SLOW || td_upload_is_slow_to_decode(&exchange->upload)))
+        return TD_WOULD_BLOCK;
+    if (route->decode && exchange->stage < TD_DECODED)
+        TD_TRY(decode(exchange));
+    if (route->decode)
+        TD_TRY(execute(exchange));
+    return route->answer(exchange);
+}
+
+static bool try_to_serve(struct td_exchange *exchange) {
+    const td_status status = serve(exchange);
+    if (status == TD_WOULD_BLOCK)
+        return false;
+    exchange->status = status;
+    exchange->stage = TD_SERVED;
+    td_upload_fini(&exchange->upload);
+    return true;
+}
+
+static void serve_on_worker(uv_work_t *work) {
+    try_to_serve(work->data);
+}
+
+// Whether the reply can go: all that it shows is on disk, or never will be.
+static bool is_settled(struct td_exchange *exchange) {
+    const uint64_t position = MAX(exchange->results.position, exchange->listing.position);
+    const td_status status =
+        td_store_await(exchange->service->store, position, false, &exchange->error);
+    if (status > TD_WOULD_BLOCK)
+        exchange->status = status;
+    return status != TD_WOULD_BLOCK;
+}
+
+static enum MHD_Result settle(struct td_exchange *exchange) {
+    struct td_loop *loop = exchange->connection->loop;
+    if (is_settled(exchange))
+        return td_exchange_reply(exchange);
+    loop->awaits_disk = true;
+    if (is_settled(exchange)) // the log got there before it could see the flag
+        return td_exchange_reply(exchange);
+    DL_APPEND(loop->waiting, exchange);
+    suspend(exchange);
+    return MHD_YES;
+}
+
+void td_exchanges_resume_durable(struct td_loop *loop) {
+    struct td_exchange *exchange;
+    struct td_exchange *next;
+    DL_FOREACH_SAFE (loop->waiting, exchange, next) {
+        if (is_settled(exchange)) {
+            DL_DELETE(loop->waiting, exchange);
+            resume(exchange);
+        }
+    }
+    loop->awaits_disk = loop->waiting != NULL;
+}
+
+static enum MHD_Result begin(struct MHD_Connection *handle, const char *path, const char *method,
+                             void **own) {
+    struct td_connection *connection =
+        MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    struct td_exchange *exchange = *own = td_alloc(sizeof *exchange);
+    if (!exchange)
+        return td_reply_out_of_memory(handle);
+    memset(exchange, 0, offsetof(struct td_exchange, error));
+    exchange->service = connection->loop->http->service;
+    exchange->connection = connection;
+    exchange->started = uv_hrtime();
+    exchange->method = method;
+    exchange->path = path;
+    connection->loop->exchanges++;
+    td_connection_allow(connection, 0);
+
+    exchange->status = td_exchange_admit(exchange);
+    const struct td_head *head = &exchange->head;
+    if (exchange->status != TD_OK)
+        exchange->cut_short |=
+            head->chunked || head->length > DROPPED_BYTES || head->headers[TD_EXPECT] != NULL;
+    return exchange->cut_short ? td_exchange_reply(exchange) : MHD_YES;
+}
+
+// Called with the headers, then with each piece of the body, then with none until there is a reply.
+enum MHD_Result td_exchange_handle(void *unused, struct MHD_Connection *handle, const char *path,
+                                   const char *method, const char *version, const char *data,
+                                   size_t *length, void **own) {
+    (void)unused;
+    (void)version;
+    struct td_exchange *exchange = *own;
+    if (!exchange)
+        return begin(handle, path, method, own);
+    if (exchange->suspended) // the daemon still offers chunks that it had read
+        return MHD_YES;
+    if (*length > 0) {
+        const size_t taken = *length;
+        *length = 0;
+        return receive(exchange, data, taken);
+    }
+    if (exchange->status == TD_OK && exchange->stage < TD_SERVED && !try_to_serve(exchange))
+        return hand_to_worker(exchange, serve_on_worker);
+    return settle(exchange);
+}
+
+static void record(const struct td_exchange *exchange) {
+    enum { CLIENT_LEFT = 499 };
+    const struct td_connection *connection = exchange->connection;
+    const struct td_observation seen = {
+        .label = exchange->op && exchange->route->decode ? exchange->op->name
+                 : exchange->route                       ? exchange->route->label
+                                                         : "unknown",
+        .status = exchange->replied ? exchange->reply.status : CLIENT_LEFT,
+        .nanoseconds = uv_hrtime() - exchange->started,
+        .received = exchange->upload.received,
+        .sent = td_stream_size(&exchange->reply.body),
+    };
+    td_metrics_observe(exchange->service->metrics, connection->loop->index, &seen);
+    if (exchange->service->config->access_log)
+        td_log(TD_INFO, "%s %.16s %.1024s %u in=%zu out=%zu %.3f ms",
+               td_address_format(&connection->peer, (char[TD_ADDRESS_TEXT_SIZE]){0}),
+               exchange->method, exchange->path, seen.status, seen.received, seen.sent,
+               (double)seen.nanoseconds / 1e6);
+}
+
+void td_exchange_complete(void *unused, struct MHD_Connection *handle, void **own,
+                          enum MHD_RequestTerminationCode code) {
+    (void)unused;
+    (void)handle;
+    struct td_exchange *exchange = *own;
+    if (!exchange)
+        return;
+    struct td_connection *connection = exchange->connection;
+    record(exchange);
+    if (exchange->cut_short && code == MHD_REQUEST_TERMINATED_COMPLETED_OK)
+        td_connection_linger(connection);
+    td_connection_allow(connection, 0);
+    connection->loop->exchanges--;
+
+    td_stream_fini(&exchange->reply.body);
+    td_listing_fini(&exchange->listing);
+    td_results_fini(&exchange->results);
+    td_request_fini(&exchange->request);
+    XXH3_freeState(exchange->fingerprint);
+    td_buffer_fini(&exchange->slow_piece);
+    td_upload_fini(&exchange->upload);
+    td_free(exchange);
+    *own = NULL;
+}

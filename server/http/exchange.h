@@ -1,0 +1,103 @@
+// One request and its reply.
+//
+//   admit    On the headers: access, the route, the query, and room for the body.
+//   receive  The body, piece by piece.
+//   serve    The route decodes it, the executor runs it, the route encodes the results. This
+//            starts on the loop, and moves to a worker if it turns out to be slow.
+//   settle   The reply waits until all that it shows is on disk.
+//   reply
+#pragma once
+
+#define XXH_STATIC_LINKING_ONLY
+#include <xxhash.h>
+
+#include "server/http/head.h"
+#include "server/http/server.h"
+#include "server/http/upload.h"
+
+struct td_exchange;
+
+struct td_route {
+    const char *method;
+    const char *path;  // with a final '*' for a name
+    const char *label; // in metrics and nowhere else
+    unsigned query;    // the bit 1 << key for each key that it takes
+    enum {
+        TD_ROUTE_PROBE = 1, // needs no token, and answers at any time
+        TD_ROUTE_SLOW = 2,  // always goes to a worker
+        TD_ROUTE_BODY = 4,  // takes a body
+        TD_ROUTE_BULK = 8,  // its binary body is a variable, and so limited only by memory
+        TD_ROUTE_FILE = 16, // its body is safetensors, whatever Content-Type says
+    } traits;
+    // Fills the exchange's request, for the executor. NULL if the route has none.
+    td_status (*decode)(struct td_exchange *exchange);
+    // Fills the exchange's reply.
+    td_status (*answer)(struct td_exchange *exchange);
+};
+
+struct td_reply {
+    unsigned status;
+    const char *media_type; // NULL if there is no body
+    struct td_stream body;
+    char allow[40]; // the path's methods, for a 405
+};
+
+enum td_stage { TD_RECEIVING, TD_DECODED, TD_SERVED };
+
+struct td_exchange {
+    struct td_service *service;
+    struct td_connection *connection;
+    uint64_t started; // in nanoseconds
+    const char *method;
+    const char *path;
+    struct td_head head;
+    const struct td_route *route;
+    const char *name;       // what the route's '*' matched, decoded
+    const struct td_op *op; // that it names
+
+    struct td_upload upload;
+    struct td_buffer slow_piece; // of the body, being fed by a worker
+    XXH3_state_t *fingerprint;
+    struct td_request request;
+    struct td_results results;
+    struct td_listing listing;
+    struct td_reply reply;
+
+    enum td_stage stage;
+    bool on_worker;
+    bool suspended;
+    bool cut_short; // answered without reading the body
+    bool omits_data;
+    bool hangs_up;
+    bool replied;
+    uv_work_t work;
+    struct td_exchange *prev, *next; // among the loop's waiting
+    td_status status;
+    td_error error; // last, so that it need not be zeroed
+};
+
+// exchange.c: the daemon's two callbacks, and the loop's.
+
+enum MHD_Result td_exchange_handle(void *unused, struct MHD_Connection *handle, const char *path,
+                                   const char *method, const char *version, const char *data,
+                                   size_t *length, void **own);
+void td_exchange_complete(void *unused, struct MHD_Connection *handle, void **own,
+                          enum MHD_RequestTerminationCode code);
+void td_exchanges_resume_durable(struct td_loop *loop);
+
+// admit.c
+
+TD_MUST_CHECK td_status td_exchange_admit(struct td_exchange *exchange);
+
+// routes.c
+
+// Sets the exchange's route and name.
+TD_MUST_CHECK td_status td_route_find(struct td_exchange *exchange);
+
+// reply.c
+
+// Sends the reply or, if the exchange has failed, its error.
+enum MHD_Result td_exchange_reply(struct td_exchange *exchange);
+
+// What is left when there is no memory even for an exchange.
+enum MHD_Result td_reply_out_of_memory(struct MHD_Connection *handle);

@@ -1,0 +1,20 @@
+// The HTTP server: a listener, and event loops on threads of their own.
+#pragma once
+
+#include "server/service.h"
+
+struct td_http;
+
+TD_MUST_CHECK td_status td_http_start(struct td_service *service, struct td_http **http,
+                                      td_error *error);
+
+// As in "http://127.0.0.1:8470".
+const char *td_http_url(const struct td_http *http);
+
+// Tells the loops that more of the log is on disk. Safe on any thread until td_http_destroy.
+void td_http_notify(void *http);
+
+// Stops accepting, lets requests finish, and ends the threads.
+void td_http_stop(struct td_http *http);
+
+void td_http_destroy(struct td_http *http);

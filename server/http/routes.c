@@ -1,0 +1,83 @@
+// The routes, and how a request finds its own.
+#include <stdio.h>
+
+#include "core/text.h"
+#include "server/http/handlers.h"
+
+#define QUERY(key) (1U << (key))
+
+static const struct td_route routes[] = {
+    {"POST", "/v1/ops/*", "op", QUERY(TD_RETURN), TD_ROUTE_BODY, td_route_decode_op,
+     td_route_answer_results},
+    {"POST", "/v1/batch", "batch", QUERY(TD_RETURN), TD_ROUTE_BODY, td_route_decode_batch,
+     td_route_answer_results},
+    {"GET", "/v1/variables/*", "get", QUERY(TD_RETURN) | QUERY(TD_SLICE), 0, td_route_decode_get,
+     td_route_answer_variable},
+    {"PUT", "/v1/variables/*", "put", QUERY(TD_RETURN) | QUERY(TD_IF_EXISTS),
+     TD_ROUTE_BODY | TD_ROUTE_BULK, td_route_decode_put, td_route_answer_variable},
+    {"DELETE", "/v1/variables/*", "delete", 0, 0, td_route_decode_delete, td_route_answer_nothing},
+    {"GET", "/v1/variables", "list", QUERY(TD_PREFIX), TD_ROUTE_SLOW, NULL, td_route_list},
+    {"GET", "/v1/export", "export", QUERY(TD_PREFIX), TD_ROUTE_SLOW, NULL, td_route_export},
+    {"POST", "/v1/import", "import", QUERY(TD_IF_EXISTS),
+     TD_ROUTE_BODY | TD_ROUTE_BULK | TD_ROUTE_FILE, td_route_decode_import, td_route_answer_import},
+    {"POST", "/v1/snapshot", "snapshot", 0, TD_ROUTE_SLOW, NULL, td_route_snapshot},
+    {"GET", "/v1/ops", "describe", 0, TD_ROUTE_SLOW, NULL, td_route_describe},
+    {"GET", "/v1/ops/*", "describe_op", 0, 0, NULL, td_route_describe},
+    {"GET", "/openapi.json", "openapi", 0, TD_ROUTE_SLOW, NULL, td_route_openapi},
+    {"GET", "/healthz", "healthz", 0, TD_ROUTE_PROBE, NULL, td_route_health},
+    {"GET", "/readyz", "readyz", 0, TD_ROUTE_PROBE, NULL, td_route_readiness},
+    {"GET", "/metrics", "metrics", 0, 0, NULL, td_route_metrics},
+    {"GET", "/", "welcome", 0, 0, NULL, td_route_welcome},
+};
+static const struct td_route *const routes_end = routes + sizeof routes / sizeof *routes;
+
+// Returns whether the path fits, and sets `rest` to what the '*' stands for, if there is one.
+static bool matches(const char *pattern, const char *path, const char **rest) {
+    while (*pattern && *pattern != '*' && *pattern == *path) {
+        pattern++;
+        path++;
+    }
+    *rest = *pattern == '*' ? path : NULL;
+    return *rest || *pattern == *path;
+}
+
+static td_status read_name(struct td_exchange *exchange, const char *escaped) {
+    size_t length;
+    exchange->name = td_head_unescape(&exchange->request.arena, escaped, &length);
+    if (!exchange->name)
+        return td_out_of_memory(&exchange->error, strlen(escaped));
+    if (strcmp(exchange->route->path, "/v1/ops/*") != 0)
+        return td_name_check(exchange->name, length, &exchange->error);
+    return td_decode_op_name(strlen(exchange->name) == length ? exchange->name : escaped,
+                             &exchange->op, &exchange->error);
+}
+
+static td_status refuse(struct td_exchange *exchange) {
+    char *allow = exchange->reply.allow;
+    struct td_suggestion suggestion = {.word = exchange->path};
+    const char *rest;
+    for (const struct td_route *route = routes; route < routes_end; route++) {
+        const size_t length = strlen(allow);
+        if (matches(route->path, exchange->path, &rest))
+            snprintf(allow + length, sizeof exchange->reply.allow - length, "%s%s%s",
+                     length ? ", " : "", route->method, *route->method == 'G' ? ", HEAD" : "");
+        td_suggestion_offer(&suggestion, route->path);
+    }
+    if (*allow)
+        return td_fail(&exchange->error, TD_METHOD_NOT_ALLOWED, "%.300s takes %s, not %.16s",
+                       exchange->path, allow, exchange->method);
+    return td_fail(&exchange->error, TD_NOT_FOUND, "there is no route %.300s%s", exchange->path,
+                   suggestion.nearest ? suggestion.hint : "; GET / says where to look");
+}
+
+td_status td_route_find(struct td_exchange *exchange) {
+    const char *method = strcmp(exchange->method, "HEAD") == 0 ? "GET" : exchange->method;
+    const char *rest;
+    for (const struct td_route *route = routes; route < routes_end; route++) {
+        if (strcmp(route->method, method) == 0 && matches(route->path, exchange->path, &rest)) {
+            exchange->route = route;
+            return rest ? read_name(exchange, rest) : TD_OK;
+        }
+    }
+    return refuse(exchange);
+}

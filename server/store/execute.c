@@ -1,0 +1,260 @@
+// The one executor: claim, lock, check, log, run, unlock.
+#include <sys/param.h>
+
+#include "server/store/transaction.h"
+
+// Setting up a step costs about as much as moving this many bytes.
+enum { BYTES_PER_STEP = 8 << 10 };
+
+static td_status begin(struct td_transaction *transaction) {
+    const struct td_request *request = transaction->request;
+    struct td_results *results = transaction->results;
+    TD_TRY(td_budget_spend(&transaction->terms.budget, request->count * BYTES_PER_STEP));
+    results->calls = td_arena_alloc(&results->arena, request->count, sizeof *results->calls);
+    if (results->calls)
+        transaction->steps =
+            td_arena_alloc(&transaction->arena, request->count, sizeof(struct td_step));
+    if (!transaction->steps)
+        return td_out_of_memory(transaction->error, request->count * sizeof(struct td_step));
+    results->count = request->count;
+    for (size_t i = 0; i < request->count; i++) {
+        transaction->steps[i].call = &request->calls[i];
+        transaction->steps[i].result = &results->calls[i];
+        results->calls[i].op = request->calls[i].op;
+    }
+    return TD_OK;
+}
+
+static bool has_receipt(const struct td_request *request) {
+    for (size_t i = 0; request->idempotency.key && i < request->count; i++) {
+        if (td_call_mutates(&request->calls[i]))
+            return true;
+    }
+    return false;
+}
+
+// A repeat takes its mutations' outputs from the receipt, and runs only its reads.
+static td_status claim_key(struct td_transaction *transaction) {
+    const struct td_request *request = transaction->request;
+    if (!has_receipt(request))
+        return TD_OK;
+    TD_TRY(td_receipts_claim(transaction->store->receipts, &request->idempotency,
+                             transaction->may_block, &transaction->claim, transaction->error));
+    if (!transaction->claim.is_repeat)
+        return TD_OK;
+    transaction->results->replayed = true;
+    for (size_t i = 0; i < request->count; i++)
+        transaction->steps[i].recalled = td_call_mutates(&request->calls[i]);
+    return td_receipts_recall(&transaction->claim, request, transaction->results,
+                              transaction->error);
+}
+
+// The variable that If-Match and ETag speak of: the first that the first call writes or gets.
+static const struct td_variable *tagged_variable(const struct td_transaction *transaction) {
+    const struct td_step *step = transaction->steps;
+    if (transaction->request->is_batch || transaction->request->count == 0 || step->recalled)
+        return NULL;
+    const bool own = step->call->op == &td_op_get || td_call_writes(step->call, 0);
+    const struct td_hold *hold = own ? step->holds[0] : step->target;
+    return hold ? hold->variable : NULL;
+}
+
+static void format_etag(const struct td_store *store, const struct td_variable *variable,
+                        char etag[TD_ETAG_SIZE]) {
+    const uint64_t words[] = {store->epoch, variable->state.stamp};
+    *etag++ = '"';
+    for (int digit = 0; digit < 32; digit++)
+        *etag++ = "0123456789abcdef"[words[digit / 16] >> (60 - digit % 16 * 4) & 15];
+    memcpy(etag, "\"", 2);
+}
+
+static td_status check_precondition(const struct td_transaction *transaction) {
+    const char *wanted = transaction->request->if_match;
+    const struct td_variable *variable = tagged_variable(transaction);
+    if (!wanted || transaction->claim.is_repeat)
+        return TD_OK;
+    if (!variable)
+        return td_invalid(transaction->error,
+                          "If-Match needs a variable's own route, or a single op that changes one");
+    if (!td_value_exists(variable->value))
+        return td_fail(transaction->error, TD_FAILED_PRECONDITION,
+                       "If-Match is %.80s, but there is no variable \"%s\"", wanted,
+                       variable->name);
+    char etag[TD_ETAG_SIZE];
+    format_etag(transaction->store, variable, etag);
+    const char *found = strstr(wanted, etag);
+    const bool weak = found && found > wanted && found[-1] == '/';
+    if (strcmp(wanted, "*") == 0 || (found && !weak))
+        return TD_OK;
+    return td_fail(transaction->error, TD_FAILED_PRECONDITION,
+                   "If-Match is %.80s, but the ETag of \"%s\" is %s", wanted, variable->name, etag);
+}
+
+static td_status preserve(struct td_transaction *transaction, size_t first, size_t end,
+                          bool undoable) {
+    for (size_t i = first; i < end; i++)
+        TD_TRY(td_step_preserve(transaction, &transaction->steps[i], undoable));
+    return TD_OK;
+}
+
+static void run(struct td_transaction *transaction, size_t first, size_t end) {
+    for (size_t i = first; i < end; i++) {
+        struct td_step *step = &transaction->steps[i];
+        td_step_run(step);
+        for (int j = 0; step->call->op->params[j].name; j++) {
+            if (step->holds[j])
+                step->holds[j]->unsettled = false;
+        }
+        if (step->target)
+            step->target->unsettled = false;
+    }
+}
+
+// `*waiting` is the first step that has not run.
+static td_status prepare(struct td_transaction *transaction, size_t *waiting) {
+    const struct td_request *request = transaction->request;
+    TD_TRY(check_precondition(transaction));
+    for (size_t i = 0; i < request->count; i++) {
+        struct td_step *step = &transaction->steps[i];
+        if (step->recalled)
+            continue;
+        if (td_step_must_wait(step)) {
+            TD_TRY(preserve(transaction, *waiting, i, true));
+            run(transaction, *waiting, i);
+            *waiting = i;
+        }
+        const td_status status = td_step_prepare(transaction, step);
+        if (status != TD_OK)
+            return status == TD_WOULD_BLOCK ? status
+                                            : td_request_blame(request, i, transaction->error);
+    }
+    return preserve(transaction, *waiting, request->count, false);
+}
+
+static bool needs_receipt(const struct td_transaction *transaction) {
+    return transaction->claim.slot && !transaction->claim.is_repeat;
+}
+
+static bool has_changes(const struct td_transaction *transaction) {
+    for (size_t i = 0; i < transaction->hold_count; i++) {
+        if (transaction->holds[i].changed)
+            return true;
+    }
+    return needs_receipt(transaction);
+}
+
+// The last thing that can fail.
+static td_status write_down(struct td_transaction *transaction, uint64_t *position) {
+    struct td_store *store = transaction->store;
+    if (needs_receipt(transaction))
+        TD_TRY(td_receipts_draft(store->receipts, &transaction->claim, transaction->request,
+                                 transaction->results, transaction->error));
+    if (!store->journal)
+        return TD_OK;
+    return store->journal->append(store->journal, transaction->request, transaction->may_block,
+                                  position, transaction->error);
+}
+
+static void note_removal(struct td_store *store, uint64_t position) {
+    uint_fast64_t last = store->last_removal;
+    while (last < position &&
+           !atomic_compare_exchange_weak(&store->last_removal, &last, position)) {
+    }
+}
+
+static void commit(struct td_transaction *transaction, uint64_t position) {
+    struct td_store *store = transaction->store;
+    const uint64_t stamp = ++store->changes;
+    for (size_t i = 0; i < transaction->hold_count; i++) {
+        const struct td_hold *hold = &transaction->holds[i];
+        struct td_variable *variable = hold->variable;
+        if (!hold->changed)
+            continue;
+        variable->state.stamp = stamp;
+        variable->state.position = position;
+        if (hold->lent)
+            variable->lent_until = position;
+        if (!td_value_exists(variable->value))
+            note_removal(store, position);
+        td_table_publish(&store->table, variable);
+    }
+    if (needs_receipt(transaction))
+        td_receipts_commit(store->receipts, &transaction->claim, position);
+    transaction->results->position = MAX(transaction->results->position, position);
+}
+
+static void roll_back(struct td_transaction *transaction) {
+    for (size_t i = transaction->request->count; i-- > 0;) {
+        struct td_step *step = &transaction->steps[i];
+        if (step->edited)
+            td_list_revert(step->edited, step->frame.edit);
+    }
+    for (size_t i = 0; i < transaction->hold_count; i++) {
+        struct td_hold *hold = &transaction->holds[i];
+        if (hold->undo)
+            td_view_restore(hold->undo);
+        if (!hold->changed)
+            continue;
+        const struct td_value dropped = hold->variable->value;
+        hold->variable->value = hold->original;
+        hold->variable->state.version = hold->original_version;
+        hold->original = dropped;
+    }
+}
+
+static td_status execute_locked(struct td_transaction *transaction) {
+    size_t waiting = 0;
+    uint64_t position = 0;
+    td_status status = prepare(transaction, &waiting);
+    const bool changes = has_changes(transaction);
+    if (status == TD_OK && changes)
+        status = write_down(transaction, &position);
+    if (status != TD_OK) {
+        roll_back(transaction);
+        return status;
+    }
+    run(transaction, waiting, transaction->request->count);
+    if (changes)
+        commit(transaction, position);
+    const struct td_variable *tagged = tagged_variable(transaction);
+    if (tagged && td_value_exists(tagged->value))
+        format_etag(transaction->store, tagged, transaction->results->etag);
+    return TD_OK;
+}
+
+static td_status execute(struct td_transaction *transaction) {
+    TD_TRY(begin(transaction));
+    TD_TRY(claim_key(transaction));
+    TD_TRY(td_holds_acquire(transaction));
+    for (size_t i = 0; i < transaction->request->count; i++) {
+        if (td_step_read_ahead(transaction, &transaction->steps[i]) != TD_OK)
+            return td_request_blame(transaction->request, i, transaction->error);
+    }
+    TD_TRY(td_holds_lock(transaction));
+    const td_status status = execute_locked(transaction);
+    td_holds_unlock(transaction);
+    return status;
+}
+
+td_status td_store_execute(struct td_store *store, struct td_request *request,
+                           struct td_terms terms, struct td_results *results, td_error *error) {
+    struct td_transaction transaction = {
+        .store = store,
+        .request = request,
+        .results = results,
+        .terms = terms,
+        .may_block = terms.budget.left == TD_UNLIMITED.left,
+        .error = error,
+    };
+    const td_status status = execute(&transaction);
+    if (status > TD_WOULD_BLOCK && results->replayed)
+        td_error_prefix(error, "the changes were applied earlier, but ");
+
+    // Whatever is slow to free is freed here, after the locks.
+    td_receipts_release(store->receipts, &transaction.claim);
+    for (size_t i = 0; transaction.steps && i < request->count; i++)
+        td_step_fini(&transaction.steps[i]);
+    td_holds_release(&transaction);
+    td_arena_fini(&transaction.arena);
+    return status;
+}

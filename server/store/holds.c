@@ -1,0 +1,131 @@
+// The variables of a transaction, and their locks.
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "server/store/transaction.h"
+
+// One naming of a variable by a step.
+struct mention {
+    struct td_variable *variable;
+    struct td_hold **hold;
+    bool writes;
+};
+
+static int by_address(const void *left, const void *right) {
+    const uintptr_t a = (uintptr_t)((const struct mention *)left)->variable;
+    const uintptr_t b = (uintptr_t)((const struct mention *)right)->variable;
+    return (a > b) - (a < b);
+}
+
+// Counts the step's mentions and, if there is room for them, finds their variables.
+static size_t find_mentions(struct td_table *table, struct td_step *step, struct mention *room) {
+    const struct td_call *call = step->call;
+    const int params = td_op_param_count(call->op);
+    size_t count = 0;
+    for (int i = 0; i <= params && !step->recalled; i++) {
+        const char *name = i < params ? call->operands[i].name : call->store_as;
+        if (name && room)
+            room[count] = (struct mention){
+                .variable = td_table_acquire(table, name),
+                .hold = i < params ? &step->holds[i] : &step->target,
+                .writes = i == params || td_call_writes(call, i),
+            };
+        count += name != NULL;
+    }
+    return count;
+}
+
+td_status td_holds_acquire(struct td_transaction *transaction) {
+    struct td_table *table = &transaction->store->table;
+    struct td_arena *arena = &transaction->arena;
+    size_t count = 0;
+    for (size_t i = 0; i < transaction->request->count; i++)
+        count += find_mentions(table, &transaction->steps[i], NULL);
+    struct mention *mentions = td_arena_alloc(arena, count, sizeof *mentions);
+    struct td_hold *holds = td_arena_alloc(arena, count, sizeof *holds);
+    transaction->locks = td_arena_alloc(arena, count, sizeof *transaction->locks);
+    if (!mentions || !holds || !transaction->locks)
+        return td_out_of_memory(transaction->error, count * sizeof *holds);
+    for (size_t i = 0, found = 0; i < transaction->request->count; i++)
+        found += find_mentions(table, &transaction->steps[i], mentions + found);
+    qsort(mentions, count, sizeof *mentions, by_address);
+
+    size_t held = 0;
+    for (const struct mention *mention = mentions; mention < mentions + count; mention++) {
+        if (!mention->variable)
+            continue;
+        if (held > 0 && holds[held - 1].variable == mention->variable)
+            td_table_release(table, mention->variable);
+        else
+            holds[held++].variable = mention->variable;
+        holds[held - 1].writes |= mention->writes;
+        *mention->hold = &holds[held - 1];
+    }
+    transaction->holds = holds;
+    transaction->hold_count = held;
+    if (count > 0 && !mentions[0].variable)
+        return td_out_of_memory(transaction->error, sizeof(struct td_variable));
+    return TD_OK;
+}
+
+static size_t names_lock_count(const struct td_transaction *transaction) {
+    for (size_t i = 0; i < transaction->request->count; i++) {
+        if (transaction->steps[i].target)
+            return 1;
+    }
+    return 0;
+}
+
+td_status td_holds_lock(struct td_transaction *transaction) {
+    struct td_store *store = transaction->store;
+    const struct td_lock_request names = {&store->names, false};
+    const size_t creates = names_lock_count(transaction);
+    for (size_t i = 0; i < transaction->hold_count; i++) {
+        const struct td_hold *hold = &transaction->holds[i];
+        transaction->locks[i] = (struct td_lock_request){&hold->variable->lock, hold->writes};
+    }
+    TD_TRY(td_lock_all(&names, creates, transaction->may_block, &store->waits));
+    const td_status status = td_lock_all(transaction->locks, transaction->hold_count,
+                                         transaction->may_block, &store->waits);
+    if (status != TD_OK)
+        td_unlock_all(&names, creates);
+    return status;
+}
+
+// Whatever the request saw, even to be refused, may be in its reply.
+static void note_positions(const struct td_transaction *transaction) {
+    uint64_t *position = &transaction->results->position;
+    for (size_t i = 0; i < transaction->hold_count; i++) {
+        const struct td_variable *variable = transaction->holds[i].variable;
+        const uint64_t seen = td_value_exists(variable->value) ? variable->state.position
+                                                               : transaction->store->last_removal;
+        *position = MAX(*position, seen);
+    }
+}
+
+void td_holds_unlock(struct td_transaction *transaction) {
+    const struct td_lock_request names = {&transaction->store->names, false};
+    note_positions(transaction);
+    td_unlock_all(transaction->locks, transaction->hold_count);
+    td_unlock_all(&names, names_lock_count(transaction));
+}
+
+void td_holds_release(struct td_transaction *transaction) {
+    for (size_t i = 0; i < transaction->hold_count; i++) {
+        struct td_hold *hold = &transaction->holds[i];
+        if (hold->undo)
+            td_view_source(hold->undo)->close(td_view_source(hold->undo));
+        td_value_unref(hold->original);
+        td_table_release(&transaction->store->table, hold->variable);
+    }
+}
+
+void td_hold_change(struct td_hold *hold) {
+    struct td_variable *variable = hold->variable;
+    if (!hold->changed) {
+        hold->changed = true;
+        hold->original = td_value_ref(variable->value);
+        hold->original_version = variable->state.version;
+    }
+    variable->state.version = td_value_exists(variable->value) ? variable->state.version + 1 : 1;
+}

@@ -1,0 +1,35 @@
+// A tensor as it was at one moment, while ops go on writing it in place. Snapshots, downloads and
+// the rollback of a batch all use this.
+//
+// Before a write, each open view saves the cache lines that the write will cover, unless it has
+// them or has read past them. So a reader needs no lock on the variable: no writer touches the
+// lines that it takes from the tensor.
+#pragma once
+
+#include "proto/result.h"
+
+struct td_view;
+
+// What happens when there is no memory to save a line.
+enum td_view_kind {
+    TD_VIEW_YIELDING, // reading the view fails
+    TD_VIEW_FIRM,     // the write is refused
+};
+
+// Adds a view to `*views`, the list that the tensor's writers go through. No write may be under
+// way, and nothing else may be using the list. NULL when out of memory.
+struct td_view *td_view_open(struct td_view **views, struct td_tensor *tensor,
+                             enum td_view_kind kind);
+
+// Reads or closes the view, on any thread, without a lock.
+struct td_source *td_view_source(struct td_view *view);
+
+// Puts the saved lines back into the tensor. The view must not have been read.
+void td_view_restore(struct td_view *view);
+
+// Saves what the frame's op will overwrite in `tensor`. Needs the variable's write lock.
+TD_MUST_CHECK td_status td_views_preserve(struct td_view **views, const struct td_tensor *tensor,
+                                          const struct td_frame *frame, td_error *error);
+
+// Lets go of a list whose tensors will not be written again. Open views live on until closed.
+void td_views_abandon(struct td_view **views);
