@@ -98,7 +98,8 @@ void TD_VARIANT(td_scatter)(const struct td_update *update) {
 static void shuffle_runs(struct td_strided_copy *copy) {
     enum { WORDS = 32, WORTH_SETTING_UP = 32 };
     const ptrdiff_t widest = MAX(copy->to_step, labs(copy->from_step));
-    if (copy->count < WORTH_SETTING_UP || copy->bytes % 2 || widest + copy->bytes > 64)
+    const bool in_words = (copy->bytes | copy->to_step | copy->from_step) % 2 == 0;
+    if (copy->count < WORTH_SETTING_UP || !in_words || widest + copy->bytes > 64)
         return;
     const int words = (int)copy->bytes / 2;
     const int to_step = (int)copy->to_step / 2, from_step = (int)copy->from_step / 2;

@@ -52,54 +52,52 @@ TD_TEMPLATE void td_update_rows(const struct td_update *shared, size_t width, in
     }
 }
 
+// clang-format off
 #define TD_NAMES(...) __VA_ARGS__
-#define TD_NAMED(real, names, count)                                                               \
-    union {                                                                                        \
-        struct {                                                                                   \
-            real TD_NAMES names;                                                                   \
-        };                                                                                         \
-        real all[count];                                                                           \
-    }
-#define TD_COUNT_NAMES(names) (int)sizeof(struct { char TD_NAMES names; })
-#define TD_EACH_TABLE(t, names)                                                                    \
-    _Pragma("GCC unroll 3") for (int(t) = 0; (t) < TD_COUNT_NAMES(names); (t)++)
+#define TD_COUNT(names) (int)sizeof(struct { char TD_NAMES names; })
+#define TD_NAMED(real, names) union { struct { real TD_NAMES names; }; real all[TD_COUNT(names)]; }
+#define TD_FOR_EACH(i, names) _Pragma("GCC unroll 8") for (int (i) = 0; (i) < TD_COUNT(names); (i)++)
 
-// Defines the formula for one lane, the step for a chunk, and the kernel.
-#define TD_RULE_KERNEL(dtype, type, name, tables, constants_, ...)                                 \
-    typedef type name##_##dtype##_lanes[TD_VECTOR_BYTES / sizeof(type)];                           \
-    typedef TD_NAMED(type, constants_, TD_MAX_CONSTANTS) name##_##dtype##_constants;               \
-    TD_TEMPLATE void name##_##dtype##_lane(size_t lane, name##_##dtype##_lanes *state, type input, \
-                                           const name##_##dtype##_constants *constants) {          \
+#define TD_RULE_KERNEL(dtype, type, name, ...)                                                     \
+    TD_RULE_FUNCTIONS(name##_##dtype, TD_FORMAT(dtype, type), type, __VA_ARGS__)
+
+// The formula on one lane, the step that takes it over a chunk, and the kernel itself.
+#define TD_RULE_FUNCTIONS(kernel, format, type, tables, settings, ...)                             \
+    typedef type kernel##_lanes[TD_VECTOR_BYTES / sizeof(type)];                                   \
+    typedef TD_NAMED(type, settings) kernel##_constants;                                           \
+                                                                                                   \
+    TD_TEMPLATE void kernel##_formula(size_t lane, kernel##_lanes *state, type input,              \
+                                      const kernel##_constants *given) {                           \
         typedef type real;                                                                         \
-        __attribute__((unused)) const name##_##dtype##_constants k = *constants;                   \
-        TD_NAMED(real, tables, TD_COUNT_NAMES(tables)) x;                                          \
-        TD_EACH_TABLE(t, tables) x.all[t] = state[t][lane];                                        \
+        __attribute__((unused)) const kernel##_constants k = *given;                               \
+        TD_NAMED(real, tables) x;                                                                  \
+        TD_FOR_EACH(t, tables) x.all[t] = state[t][lane];                                          \
         __VA_ARGS__                                                                                \
-        TD_EACH_TABLE(t, tables) state[t][lane] = x.all[t];                                        \
+        TD_FOR_EACH(t, tables) state[t][lane] = x.all[t];                                          \
     }                                                                                              \
-    TD_TEMPLATE void name##_##dtype##_step(size_t at, size_t lanes, char *const *rows,             \
-                                           const char *input, const void *constants) {             \
-        const struct td_format format = TD_FORMAT(dtype, type);                                    \
-        name##_##dtype##_lanes state[TD_COUNT_NAMES(tables)], inputs;                              \
-        at *= format.size;                                                                         \
+                                                                                                   \
+    TD_TEMPLATE void kernel##_step(size_t at, size_t lanes, char *const *rows, const char *input,  \
+                                   const void *k) {                                                \
+        kernel##_lanes state[TD_COUNT(tables)], inputs;                                            \
+        at *= (format).size;                                                                       \
         td_load_lanes(inputs, input + at, lanes, format);                                          \
-        TD_EACH_TABLE(t, tables) td_load_lanes(state[t], rows[t] + at, lanes, format);             \
+        TD_FOR_EACH(t, tables) td_load_lanes(state[t], rows[t] + at, lanes, format);               \
         TD_VECTORIZE                                                                               \
         for (size_t lane = 0; lane < lanes; lane++)                                                \
-            name##_##dtype##_lane(lane, state, inputs[lane], constants);                           \
-        TD_EACH_TABLE(t, tables) td_store_lanes(rows[t] + at, state[t], lanes, format);            \
+            kernel##_formula(lane, state, inputs[lane], k);                                        \
+        TD_FOR_EACH(t, tables) td_store_lanes(rows[t] + at, state[t], lanes, format);              \
     }                                                                                              \
-    static void name##_##dtype(const struct td_update *update) {                                   \
-        const struct td_format format = TD_FORMAT(dtype, type);                                    \
-        name##_##dtype##_constants k = {0};                                                        \
-        _Pragma("GCC unroll 8") for (int i = 0; i < TD_COUNT_NAMES(constants_); i++) k.all[i] =    \
-            (type)update->constants[i];                                                            \
-        if (update->rows.bytes == format.size)                                                     \
-            td_update_rows(update, 1, TD_COUNT_NAMES(tables), format, name##_##dtype##_step, &k);  \
+                                                                                                   \
+    static void kernel(const struct td_update *update) {                                           \
+        const size_t width = update->rows.bytes / (format).size;                                   \
+        kernel##_constants k;                                                                      \
+        TD_FOR_EACH(i, settings) k.all[i] = (type)update->constants[i];                            \
+        if (width == 1)                                                                            \
+            td_update_rows(update, 1, TD_COUNT(tables), format, kernel##_step, &k);                \
         else                                                                                       \
-            td_update_rows(update, update->rows.bytes / format.size, TD_COUNT_NAMES(tables),       \
-                           format, name##_##dtype##_step, &k);                                     \
+            td_update_rows(update, width, TD_COUNT(tables), format, kernel##_step, &k);            \
     }
+// clang-format on
 
 #define TD_RULE_ENTRY(dtype, type, name) [dtype] = name##_##dtype,
 #define TD_RULE_TWIN_ENTRY(dtype, type, name) [TD_SIGNED_TWIN(dtype)] = name##_##dtype,

@@ -22,6 +22,7 @@ static td_status check_assign(struct td_frame *frame, td_error *error) {
     return prepare(frame, error);
 }
 
+// clang-format off
 #define ARITHMETIC(rule)                                                                           \
     .dtypes = TD_NUMBERS,                                                                          \
     .params = {{"ref", TD_PARAM_VARIABLE, "The variable to change."},                              \
@@ -34,29 +35,31 @@ static const struct td_op ops[] = {
     {
         .name = "Assign",
         .summary = "Overwrites a variable.",
-        .example =
-            TD_JSON({"ref": "w", "value": [[6, 5], [4, 3], [2, 1]]}), .dtypes = TD_ALL_DTYPES,
-                               .params = {{"ref", TD_PARAM_VARIABLE, "The variable to overwrite."},
-                                          {"value", TD_PARAM_TENSOR, "Its new value."},
-                                          {"validate_shape", TD_PARAM_FLAG,
-                                           "If false, the variable takes the shape of value.",
-                                           .optional = true, .fallback = true},
-                                          TD_USE_LOCKING},
-                               .outputs = {{"output_ref", TD_OUTPUT_VARIABLE}},
-                               .check = check_assign, .run = td_update_run,
-            },
-                     {
-                         .name = "AssignAdd",
-                         .summary = "Adds a tensor to a variable.",
-                         .example = TD_JSON({"ref": "w", "value": [[1, 1], [2, 2], [3, 3]]}),
-                                                                   ARITHMETIC(td_rule_add),
-                         },
-                                             {
-                                                 .name = "AssignSub",
-                                                 .summary = "Subtracts a tensor from a variable.",
-                                                 .example = TD_JSON({"ref": "w", "value": [[1, 1], [2, 2], [3, 3]]}),
-                                                                ARITHMETIC(td_rule_subtract),
-                                                     },
+        .example = TD_JSON({"ref": "w", "value": [[6, 5], [4, 3], [2, 1]]}),
+        .dtypes = TD_ALL_DTYPES,
+        .params = {{"ref", TD_PARAM_VARIABLE, "The variable to overwrite."},
+                   {"value", TD_PARAM_TENSOR, "Its new value."},
+                   {"validate_shape", TD_PARAM_FLAG,
+                    "If false, the variable takes the shape of value.", .optional = true,
+                    .fallback = true},
+                   TD_USE_LOCKING},
+        .outputs = {{"output_ref", TD_OUTPUT_VARIABLE}},
+        .check = check_assign,
+        .run = td_update_run,
+    },
+    {
+        .name = "AssignAdd",
+        .summary = "Adds a tensor to a variable.",
+        .example = TD_JSON({"ref": "w", "value": [[1, 1], [2, 2], [3, 3]]}),
+        ARITHMETIC(td_rule_add),
+    },
+    {
+        .name = "AssignSub",
+        .summary = "Subtracts a tensor from a variable.",
+        .example = TD_JSON({"ref": "w", "value": [[1, 1], [2, 2], [3, 3]]}),
+        ARITHMETIC(td_rule_subtract),
+    },
 };
+// clang-format on
 
 TD_FAMILY(td_assign_ops, "Assign", ops);

@@ -226,7 +226,6 @@ static void run_set(const struct td_frame *frame) {
     {"align", TD_PARAM_CHOICE,                                                                     \
      "The side of the band's rows at which short superdiagonals, then subdiagonals, lie.",         \
      .optional = true, .choices = alignments}
-// clang-format on
 
 #define DIAG .dtypes = TD_ALL_DTYPES, .outputs = {{"output"}}, .check = check_diag, .run = run_diag
 #define PART                                                                                       \
@@ -237,42 +236,47 @@ static const struct td_op ops[] = {
     {
         .name = "MatrixDiag",
         .summary = "Makes square matrices with the given diagonals, and zeros elsewhere.",
-        .example = TD_JSON({"diagonal": [1, 2, 3]}), .params = {MAIN_DIAGONAL}, DIAG,
-        },
-        {
-            .name = "MatrixDiagPart",
-            .summary = "Reads the main diagonal of matrices.",
-            .example = TD_JSON({"input": "w"}), .params = {INPUT}, PART,
-            },
-            {
-                .name = "MatrixSetDiag",
-                .summary = "Copies matrices with a new main diagonal.",
-                .example = TD_JSON({"input": "w", "diagonal": [0, 0]}),
-                                    .params = {INPUT, MAIN_DIAGONAL}, SET,
-                },
-                {
-                    .name = "MatrixDiagV3",
-                    .summary = "Makes matrices with the given band of diagonals.",
-                    .example = TD_JSON({"diagonal": [5, 6], "k": 1, "padding_value": 9}),
-                                        .params = {BAND, K, SIZE("num_rows", "rows"),
-                                                   SIZE("num_cols", "columns"),
-                                                   PADDING("outside the band"), ALIGN},
-                                        DIAG,
-                    },
-                    {
-                        .name = "MatrixDiagPartV3",
-                        .summary = "Reads a band of diagonals of matrices.",
-                        .example = TD_JSON({"input": "w", "k": [-1, 1]}),
-                                            .params = {INPUT, K,
-                                                       PADDING("that pads short diagonals"), ALIGN},
-                                            PART,
-                        },
-                        {
-                            .name = "MatrixSetDiagV3",
-                            .summary = "Copies matrices with a new band of diagonals.",
-                            .example = TD_JSON({"input": "w", "diagonal": [0, 0], "k": -1}),
-                                                .params = {INPUT, BAND, K, ALIGN}, SET,
-                            },
+        .example = TD_JSON({"diagonal": [1, 2, 3]}),
+        .params = {MAIN_DIAGONAL},
+        DIAG,
+    },
+    {
+        .name = "MatrixDiagPart",
+        .summary = "Reads the main diagonal of matrices.",
+        .example = TD_JSON({"input": "w"}),
+        .params = {INPUT},
+        PART,
+    },
+    {
+        .name = "MatrixSetDiag",
+        .summary = "Copies matrices with a new main diagonal.",
+        .example = TD_JSON({"input": "w", "diagonal": [0, 0]}),
+        .params = {INPUT, MAIN_DIAGONAL},
+        SET,
+    },
+    {
+        .name = "MatrixDiagV3",
+        .summary = "Makes matrices with the given band of diagonals.",
+        .example = TD_JSON({"diagonal": [5, 6], "k": 1, "padding_value": 9}),
+        .params = {BAND, K, SIZE("num_rows", "rows"), SIZE("num_cols", "columns"),
+                   PADDING("outside the band"), ALIGN},
+        DIAG,
+    },
+    {
+        .name = "MatrixDiagPartV3",
+        .summary = "Reads a band of diagonals of matrices.",
+        .example = TD_JSON({"input": "w", "k": [-1, 1]}),
+        .params = {INPUT, K, PADDING("that pads short diagonals"), ALIGN},
+        PART,
+    },
+    {
+        .name = "MatrixSetDiagV3",
+        .summary = "Copies matrices with a new band of diagonals.",
+        .example = TD_JSON({"input": "w", "diagonal": [0, 0], "k": -1}),
+        .params = {INPUT, BAND, K, ALIGN},
+        SET,
+    },
 };
+// clang-format on
 
 TD_FAMILY(td_diagonal_ops, "Diagonals", ops);

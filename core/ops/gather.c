@@ -182,70 +182,78 @@ static void run_pool(const struct td_frame *frame) {
     }
 }
 
+// clang-format off
 #define POOLS(pooling)                                                                             \
-    .example = TD_JSON({"data": "w", "indices": [0, 2, 1], "segment_ids": [0, 0, 1]}),                            \
-         .params = {{"data", TD_PARAM_TENSOR, "The tensor to read."},                              \
-                    {"indices", TD_PARAM_INDICES, "A vector of row numbers."},                     \
-                    {"segment_ids", TD_PARAM_INDICES,                                              \
-                     "The output row for each index, sorted. Rows that get none are zero."},       \
-                    {"sparse_gradient", TD_PARAM_FLAG, "Ignored: it concerns gradients only.",     \
-                     .optional = true}},                                                           \
-         .outputs = {{"output"}}, .detail = &(const enum td_pooling){pooling},                     \
-         .check = check_pool, .run = run_pool
+    .example = TD_JSON({"data": "w", "indices": [0, 2, 1], "segment_ids": [0, 0, 1]}),             \
+    .params = {{"data", TD_PARAM_TENSOR, "The tensor to read."},                                   \
+               {"indices", TD_PARAM_INDICES, "A vector of row numbers."},                          \
+               {"segment_ids", TD_PARAM_INDICES,                                                   \
+                "The output row for each index, sorted. Rows that get none are zero."},            \
+               {"sparse_gradient", TD_PARAM_FLAG, "Ignored: it concerns gradients only.",          \
+                .optional = true}},                                                                \
+    .outputs = {{"output"}}, .detail = &(const enum td_pooling){pooling}, .check = check_pool,     \
+    .run = run_pool
 
 static const struct td_op ops[] = {
     {
         .name = "Gather",
         .summary = "Reads rows of a tensor.",
-        .example = TD_JSON({"params": "w", "indices": [2, 0]}), .dtypes = TD_ALL_DTYPES,
-             .params = {{"params", TD_PARAM_TENSOR, "The tensor to read."},
-                        {"indices", TD_PARAM_INDICES, "Row numbers, in any shape."},
-                        {"validate_indices", TD_PARAM_FLAG, "Ignored: indices are always checked.",
-                         .optional = true, .fallback = true}},
-             .outputs = {{"output"}}, .check = check_gather, .run = run_gather,
-        },
-        {
-            .name = "GatherV2",
-            .summary = "Reads slices of a tensor along any axis.",
-            .example = TD_JSON({"params": "w", "indices": [1], "axis": 1}), .dtypes = TD_ALL_DTYPES,
-                 .params =
-                     {{"params", TD_PARAM_TENSOR, "The tensor to read."},
-                      {"indices", TD_PARAM_INDICES, "Positions along the axis, in any shape."},
-                      {"axis", TD_PARAM_INTEGER, "The axis; a negative one counts from the end."},
-                      {"batch_dims", TD_PARAM_INTEGER,
-                       "How many leading dimensions params and indices share.", .optional = true}},
-                 .outputs = {{"output"}}, .check = check_gather_v2, .run = run_gather_v2,
-            },
-            {
-                .name = "GatherNd",
-                .summary = "Reads elements or slices of a tensor by their positions.",
-                .example = TD_JSON({"params": "w", "indices": [[0, 1], [2, 0]]}), .dtypes = TD_ALL_DTYPES,
-                     .params = {{"params", TD_PARAM_TENSOR, "The tensor to read."},
-                                {"indices", TD_PARAM_INDICES,
-                                 "Positions in params, each along the last dimension."},
-                                TD_BAD_INDICES_POLICY(
-                                    "IGNORE gives zeros for positions that are out of range.")},
-                     .outputs = {{"output"}}, .check = check_gather_nd, .run = run_gather,
-                    },
-                    {
-                        .name = "SparseSegmentSum",
-                        .summary = "Sums groups of rows of a tensor.",
-                        .dtypes = TD_NUMBERS,
-                        POOLS(TD_POOL_SUM),
-                    },
-                    {
-                        .name = "SparseSegmentMean",
-                        .summary = "Averages groups of rows of a tensor.",
-                        .dtypes = TD_FLOATS,
-                        POOLS(TD_POOL_MEAN),
-                    },
-                    {
-                        .name = "SparseSegmentSqrtN",
-                        .summary = "Sums groups of rows of a tensor, and divides each by the root "
-                                   "of its size.",
-                        .dtypes = TD_FLOATS,
-                        POOLS(TD_POOL_SQRT_N),
-                    },
+        .example = TD_JSON({"params": "w", "indices": [2, 0]}),
+        .dtypes = TD_ALL_DTYPES,
+        .params = {{"params", TD_PARAM_TENSOR, "The tensor to read."},
+                   {"indices", TD_PARAM_INDICES, "Row numbers, in any shape."},
+                   {"validate_indices", TD_PARAM_FLAG, "Ignored: indices are always checked.",
+                    .optional = true, .fallback = true}},
+        .outputs = {{"output"}},
+        .check = check_gather,
+        .run = run_gather,
+    },
+    {
+        .name = "GatherV2",
+        .summary = "Reads slices of a tensor along any axis.",
+        .example = TD_JSON({"params": "w", "indices": [1], "axis": 1}),
+        .dtypes = TD_ALL_DTYPES,
+        .params = {{"params", TD_PARAM_TENSOR, "The tensor to read."},
+                   {"indices", TD_PARAM_INDICES, "Positions along the axis, in any shape."},
+                   {"axis", TD_PARAM_INTEGER, "The axis; a negative one counts from the end."},
+                   {"batch_dims", TD_PARAM_INTEGER,
+                    "How many leading dimensions params and indices share.", .optional = true}},
+        .outputs = {{"output"}},
+        .check = check_gather_v2,
+        .run = run_gather_v2,
+    },
+    {
+        .name = "GatherNd",
+        .summary = "Reads elements or slices of a tensor by their positions.",
+        .example = TD_JSON({"params": "w", "indices": [[0, 1], [2, 0]]}),
+        .dtypes = TD_ALL_DTYPES,
+        .params =
+            {{"params", TD_PARAM_TENSOR, "The tensor to read."},
+             {"indices", TD_PARAM_INDICES, "Positions in params, each along the last dimension."},
+             TD_BAD_INDICES_POLICY("IGNORE gives zeros for positions that are out of range.")},
+        .outputs = {{"output"}},
+        .check = check_gather_nd,
+        .run = run_gather,
+    },
+    {
+        .name = "SparseSegmentSum",
+        .summary = "Sums groups of rows of a tensor.",
+        .dtypes = TD_NUMBERS,
+        POOLS(TD_POOL_SUM),
+    },
+    {
+        .name = "SparseSegmentMean",
+        .summary = "Averages groups of rows of a tensor.",
+        .dtypes = TD_FLOATS,
+        POOLS(TD_POOL_MEAN),
+    },
+    {
+        .name = "SparseSegmentSqrtN",
+        .summary = "Sums groups of rows of a tensor, and divides each by the root of its size.",
+        .dtypes = TD_FLOATS,
+        POOLS(TD_POOL_SQRT_N),
+    },
 };
+// clang-format on
 
 TD_FAMILY(td_gather_ops, "Gather", ops);

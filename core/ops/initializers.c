@@ -221,7 +221,6 @@ static td_status check_normal(struct td_frame *frame, td_error *error) {
 #define SETTING(name, kind, summary, default_)                                                     \
     {name, kind, summary, .optional = true, .inspected = true, .fallback = (default_)}
 #define SEED_PARAM {"seed", TD_PARAM_INTEGER, "The same seed gives the same values everywhere."}
-// clang-format on
 
 #define BELL(draw)                                                                                 \
     .dtypes = TD_FLOATS,                                                                           \
@@ -234,46 +233,48 @@ static const struct td_op ops[] = {
     {
         .name = "zeros",
         .summary = "Zeros, or false.",
-        .example = TD_JSON({"dtype": "float32", "shape": [3, 2]}), .dtypes = TD_ALL_DTYPES,
-                            .params = {TARGET}, .outputs = {{"output"}}, .check = check_shape,
-                            .run = run_constant,
-        },
-        {
-            .name = "constant",
-            .summary = "One value throughout.",
-            .example = TD_JSON({"dtype": "float32", "shape": [3, 2], "value": 0.1}),
-                                .dtypes = TD_ALL_DTYPES,
-                                .params = {TARGET, {"value", TD_PARAM_SCALAR, "The value."}},
-                                .outputs = {{"output"}}, .check = check_shape, .run = run_constant,
-            },
-            {
-                .name = "uniform",
-                .summary = "Random numbers, spread evenly over [min, max).",
-                .example =
-                    TD_JSON({"dtype": "float32", "shape": [3, 2], "min": -1, "max": 1, "seed": 7}),
-                             .dtypes = TD_NUMBERS,
-                             .params = {TARGET,
-                                        SETTING("min", TD_PARAM_SCALAR,
-                                                "The lowest value; 0 by default.", 0),
-                                        SETTING("max", TD_PARAM_SCALAR,
-                                                "The bound above all values; 1 by default.", 1),
-                                        SEED_PARAM},
-                             .outputs = {{"output"}}, .check = check_uniform, .run = run_random,
-                    },
-                {
-                    .name = "normal",
-                    .summary = "Random numbers from a normal distribution.",
-                    .example =
-                        TD_JSON({"dtype": "float32", "shape": [3, 2], "stddev": 0.1, "seed": 7}),
-                                 BELL(draw_normal),
-                        },
-                    {
-                        .name = "truncated_normal",
-                        .summary = "Normal random numbers, drawn again if two deviations or more "
-                                   "from the mean.",
-                        .example = TD_JSON({"dtype": "float32", "shape": [3, 2], "stddev": 0.1, "seed": 7}),
-                                            BELL(draw_truncated_normal),
-                        },
+        .example = TD_JSON({"dtype": "float32", "shape": [3, 2]}),
+        .dtypes = TD_ALL_DTYPES,
+        .params = {TARGET},
+        .outputs = {{"output"}},
+        .check = check_shape,
+        .run = run_constant,
+    },
+    {
+        .name = "constant",
+        .summary = "One value throughout.",
+        .example = TD_JSON({"dtype": "float32", "shape": [3, 2], "value": 0.1}),
+        .dtypes = TD_ALL_DTYPES,
+        .params = {TARGET, {"value", TD_PARAM_SCALAR, "The value."}},
+        .outputs = {{"output"}},
+        .check = check_shape,
+        .run = run_constant,
+    },
+    {
+        .name = "uniform",
+        .summary = "Random numbers, spread evenly over [min, max).",
+        .example = TD_JSON({"dtype": "float32", "shape": [3, 2], "min": -1, "max": 1, "seed": 7}),
+        .dtypes = TD_NUMBERS,
+        .params = {TARGET, SETTING("min", TD_PARAM_SCALAR, "The lowest value; 0 by default.", 0),
+                   SETTING("max", TD_PARAM_SCALAR, "The bound above all values; 1 by default.", 1),
+                   SEED_PARAM},
+        .outputs = {{"output"}},
+        .check = check_uniform,
+        .run = run_random,
+    },
+    {
+        .name = "normal",
+        .summary = "Random numbers from a normal distribution.",
+        .example = TD_JSON({"dtype": "float32", "shape": [3, 2], "stddev": 0.1, "seed": 7}),
+        BELL(draw_normal),
+    },
+    {
+        .name = "truncated_normal",
+        .summary = "Normal random numbers, drawn again if two deviations or more from the mean.",
+        .example = TD_JSON({"dtype": "float32", "shape": [3, 2], "stddev": 0.1, "seed": 7}),
+        BELL(draw_truncated_normal),
+    },
 };
+// clang-format on
 
 TD_FAMILY(td_initializers, "Initializers", ops);

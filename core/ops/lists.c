@@ -48,8 +48,10 @@ static td_status split(struct td_frame *frame, int tensor, const struct td_shape
 static td_status aim(const struct td_frame *frame, int indices, int64_t limit,
                      struct placement *rows, td_error *error) {
     const int64_t count = rows->tensor->shape.dims[0];
-    TD_TRY(td_expect_shape(frame, indices, &(struct td_shape){1, {count}},
-                           "an index for each row of tensor", error));
+    if (frame->args[indices].tensor->count != count)
+        return td_invalid(error,
+                          "indices has shape %s; expected %" PRId64 ", one for each row of tensor",
+                          TD_SHAPE_TEXT(td_arg_shape(frame, indices)), count);
     TD_TRY(td_expect_indices_below(frame, indices, limit, error));
     rows->indices = td_arg_indices(frame, indices);
     rows->reach = 0;
@@ -137,6 +139,7 @@ static td_status check_scatter_into(struct td_frame *frame, td_error *error) {
     enum { TENSOR = 1, INDICES };
     struct placement rows;
     TD_TRY(split(frame, TENSOR, &input_list(frame)->element_shape, &rows, error));
+    TD_TRY(td_expect_vector(frame, INDICES, error));
     TD_TRY(aim(frame, INDICES, INT64_MAX, &rows, error));
     TD_TRY(spend_on_rows(frame, &rows));
     TD_TRY(begin_edit(frame, rows.reach, rows.tensor->shape.dims[0], error));
@@ -224,7 +227,6 @@ static td_status declare_stacked(struct td_frame *frame, const struct td_element
 
 static td_status check_gather(struct td_frame *frame, td_error *error) {
     enum { INDICES = 1, ELEMENT_SHAPE };
-    TD_TRY(td_expect_vector(frame, INDICES, error));
     TD_TRY(td_expect_indices_below(frame, INDICES, input_list(frame)->length, error));
     const struct td_elements picked = {input_list(frame), td_arg_indices(frame, INDICES),
                                        frame->args[INDICES].tensor->count};
@@ -282,7 +284,6 @@ static td_status check_length(struct td_frame *frame, td_error *error) {
      "What else is known of the elements' shape. Unset elements read as zeros of it.",             \
      .optional = true},                                                                            \
     {"element_dtype", TD_PARAM_DTYPE, "If given, must be the list's.", .optional = true}
-// clang-format on
 
 #define EDITS                                                                                      \
     { "output_handle", TD_OUTPUT_EDITED_LIST }
@@ -291,141 +292,119 @@ static const struct td_op ops[] = {
     {
         .name = "TensorListScatterV2",
         .summary = "Makes a list from the rows of a tensor, each at its index.",
-        .example = TD_JSON({"tensor": "w", "indices": [3, 0, 1], "element_shape": [2]}), .dtypes = TD_ALL_DTYPES,
-             .params = {ROWS,
-                        PLACES,
-                        DECLARED_SHAPE,
-                        {"num_elements", TD_PARAM_INTEGER,
-                         "The list's length, or -1 for just enough to hold the indices.",
-                         .optional = true, .fallback = TD_UNKNOWN}},
-             .outputs = {{"output_handle", TD_OUTPUT_LIST}}, .check = check_scatter,
-            },
-            {
-                .name = "TensorListScatterIntoExistingList",
-                .summary = "Puts the rows of a tensor into a list, which grows as needed.",
-                .example = TD_JSON({"input_handle": "list", "tensor": [[7, 8]], "indices": [4]}),
-                                    .dtypes = TD_ALL_DTYPES, .params = {LIST, ROWS, PLACES},
-                                    .outputs = {EDITS}, .check = check_scatter_into,
-                },
-                                   {
-                                       .name = "TensorListGather",
-                                       .summary = "Stacks some elements of a list into a tensor.",
-                                       .example =
-                                           TD_JSON({"input_handle": "list", "indices": [1, 0]}),
-                                                    .dtypes = TD_ALL_DTYPES,
-                                                    .params = {LIST,
-                                                               {"indices", TD_PARAM_INDICES,
-                                                                "A vector of positions."},
-                                                               READ_AS},
-                                                    .outputs = {{"values"}}, .check = check_gather,
-                                                    .run = run_stack,
-                                           },
-                                       {
-                                           .name = "TensorListStack",
-                                           .summary =
-                                               "Stacks all elements of a list into a tensor.",
-                                           .example = TD_JSON({"input_handle": "list"}), .dtypes = TD_ALL_DTYPES,
-                                               .params = {LIST,
-                                                          READ_AS,
-                                                          {"num_elements", TD_PARAM_INTEGER,
-                                                           "Unless -1, must be the list's length.",
-                                                           .optional = true,
-                                                           .fallback = TD_UNKNOWN}},
-                                               .outputs = {{"tensor"}}, .check = check_stack,
-                                               .run = run_stack,
-                                           },
-                                           {
-                                               .name = "TensorListFromTensor",
-                                               .summary = "Makes a list of the rows of a tensor.",
-                                               .example = TD_JSON({"tensor": "w"}), .dtypes = TD_ALL_DTYPES,
-                                                   .params = {ROWS, DECLARED_SHAPE},
-                                                   .outputs = {{"output_handle", TD_OUTPUT_LIST}},
-                                                   .check = check_from_tensor,
-                                               },
-                                               {
-                                                   .name = "TensorListReserve",
-                                                   .summary = "Makes a list of unset elements.",
-                                                   .example = TD_JSON({"element_shape": [2], "num_elements": 3, "element_dtype": "float32"}),
-                                                        .dtypes = TD_ALL_DTYPES,
-                                                        .params = {DECLARED_SHAPE,
-                                                                   {"num_elements",
-                                                                    TD_PARAM_INTEGER,
-                                                                    "The list's length."},
-                                                                   {"element_dtype", TD_PARAM_DTYPE,
-                                                                    "The dtype of its elements."}},
-                                                        .outputs = {{"handle", TD_OUTPUT_LIST}},
-                                                        .check = check_reserve,
-                                                   },
-                                                   {
-                                                       .name = "TensorListGetItem",
-                                                       .summary = "Reads one element of a list.",
-                                                       .example = TD_JSON({"input_handle": "list", "index": 1}),
-                                                           .dtypes = TD_ALL_DTYPES,
-                                                           .params = {LIST,
-                                                                      {"index", TD_PARAM_INTEGER,
-                                                                       "The element's position."},
-                                                                      READ_AS},
-                                                           .outputs = {{"item"}},
-                                                           .check = check_get_item,
-                                                       },
-                                                       {
-                                                           .name = "TensorListSetItem",
-                                                           .summary = "Sets one element of a list.",
-                                                           .example = TD_JSON({"input_handle": "list", "index": 0, "item": [7, 8]}),
-                                                                .dtypes = TD_ALL_DTYPES,
-                                                                .params =
-                                                                    {LIST,
-                                                                     {"index", TD_PARAM_INTEGER,
-                                                                      "The element's position."},
-                                                                     {"item", TD_PARAM_TENSOR,
-                                                                      "Its new value."},
-                                                                     {"resize_if_index_out_of_"
-                                                                      "bounds",
-                                                                      TD_PARAM_FLAG,
-                                                                      "Whether the list grows to "
-                                                                      "reach an index past its "
-                                                                      "end.",
-                                                                      .optional = true}},
-                                                                .outputs = {EDITS},
-                                                                .check = check_set_item,
-                                                           },
-                                                           {
-                                                               .name = "TensorListPushBack",
-                                                               .summary = "Adds an element to the "
-                                                                          "end of a list.",
-                                                               .example = TD_JSON({"input_handle": "list", "tensor": [7, 8]}),
-                                                                    .dtypes = TD_ALL_DTYPES,
-                                                                    .params =
-                                                                        {LIST,
-                                                                         {"tensor", TD_PARAM_TENSOR,
-                                                                          "The new element."}},
-                                                                    .outputs = {EDITS},
-                                                                    .check = check_push_back,
-                                                               },
-                                                               {
-                                                                   .name = "TensorListPopBack",
-                                                                   .summary =
-                                                                       "Removes the last element "
-                                                                       "of a list, and returns it.",
-                                                                   .example = TD_JSON({"input_handle": "list"}),
-                                                                       .dtypes = TD_ALL_DTYPES,
-                                                                       .params = {LIST, READ_AS},
-                                                                       .outputs = {EDITS,
-                                                                                   {"tensor"}},
-                                                                       .check = check_pop_back,
-                                                                   },
-                                                                   {
-                                                                       .name = "TensorListLength",
-                                                                       .summary =
-                                                                           "Counts the elements of "
-                                                                           "a list, set or not, as "
-                                                                           "an int32.",
-                                                                       .example = TD_JSON({"input_handle": "list"}),
-                                                                           .dtypes = TD_ALL_DTYPES,
-                                                                           .params = {LIST},
-                                                                           .outputs = {{"length"}},
-                                                                           .check = check_length,
-                                                                       },
+        .example = TD_JSON({"tensor": "w", "indices": [3, 0, 1], "element_shape": [2]}),
+        .dtypes = TD_ALL_DTYPES,
+        .params = {ROWS,
+                   PLACES,
+                   DECLARED_SHAPE,
+                   {"num_elements", TD_PARAM_INTEGER,
+                    "The list's length, or -1 for just enough to hold the indices.",
+                    .optional = true, .fallback = TD_UNKNOWN}},
+        .outputs = {{"output_handle", TD_OUTPUT_LIST}},
+        .check = check_scatter,
+    },
+    {
+        .name = "TensorListScatterIntoExistingList",
+        .summary = "Puts the rows of a tensor into a list, which grows as needed.",
+        .example = TD_JSON({"input_handle": "list", "tensor": [[7, 8]], "indices": [4]}),
+        .dtypes = TD_ALL_DTYPES,
+        .params = {LIST, ROWS, PLACES},
+        .outputs = {EDITS},
+        .check = check_scatter_into,
+    },
+    {
+        .name = "TensorListGather",
+        .summary = "Stacks some elements of a list into a tensor.",
+        .example = TD_JSON({"input_handle": "list", "indices": [1, 0]}),
+        .dtypes = TD_ALL_DTYPES,
+        .params = {LIST, {"indices", TD_PARAM_INDICES, "The elements' positions."}, READ_AS},
+        .outputs = {{"values"}},
+        .check = check_gather,
+        .run = run_stack,
+    },
+    {
+        .name = "TensorListStack",
+        .summary = "Stacks all elements of a list into a tensor.",
+        .example = TD_JSON({"input_handle": "list"}),
+        .dtypes = TD_ALL_DTYPES,
+        .params = {LIST,
+                   READ_AS,
+                   {"num_elements", TD_PARAM_INTEGER, "Unless -1, must be the list's length.",
+                    .optional = true, .fallback = TD_UNKNOWN}},
+        .outputs = {{"tensor"}},
+        .check = check_stack,
+        .run = run_stack,
+    },
+    {
+        .name = "TensorListFromTensor",
+        .summary = "Makes a list of the rows of a tensor.",
+        .example = TD_JSON({"tensor": "w"}),
+        .dtypes = TD_ALL_DTYPES,
+        .params = {ROWS, DECLARED_SHAPE},
+        .outputs = {{"output_handle", TD_OUTPUT_LIST}},
+        .check = check_from_tensor,
+    },
+    {
+        .name = "TensorListReserve",
+        .summary = "Makes a list of unset elements.",
+        .example = TD_JSON({"element_shape": [2], "num_elements": 3, "element_dtype": "float32"}),
+        .dtypes = TD_ALL_DTYPES,
+        .params = {DECLARED_SHAPE,
+                   {"num_elements", TD_PARAM_INTEGER, "The list's length."},
+                   {"element_dtype", TD_PARAM_DTYPE, "The dtype of its elements."}},
+        .outputs = {{"handle", TD_OUTPUT_LIST}},
+        .check = check_reserve,
+    },
+    {
+        .name = "TensorListGetItem",
+        .summary = "Reads one element of a list.",
+        .example = TD_JSON({"input_handle": "list", "index": 1}),
+        .dtypes = TD_ALL_DTYPES,
+        .params = {LIST, {"index", TD_PARAM_INTEGER, "The element's position."}, READ_AS},
+        .outputs = {{"item"}},
+        .check = check_get_item,
+    },
+    {
+        .name = "TensorListSetItem",
+        .summary = "Sets one element of a list.",
+        .example = TD_JSON({"input_handle": "list", "index": 0, "item": [7, 8]}),
+        .dtypes = TD_ALL_DTYPES,
+        .params = {LIST,
+                   {"index", TD_PARAM_INTEGER, "The element's position."},
+                   {"item", TD_PARAM_TENSOR, "Its new value."},
+                   {"resize_if_index_out_of_bounds", TD_PARAM_FLAG,
+                    "Whether the list grows to reach an index past its end.", .optional = true}},
+        .outputs = {EDITS},
+        .check = check_set_item,
+    },
+    {
+        .name = "TensorListPushBack",
+        .summary = "Adds an element to the end of a list.",
+        .example = TD_JSON({"input_handle": "list", "tensor": [7, 8]}),
+        .dtypes = TD_ALL_DTYPES,
+        .params = {LIST, {"tensor", TD_PARAM_TENSOR, "The new element."}},
+        .outputs = {EDITS},
+        .check = check_push_back,
+    },
+    {
+        .name = "TensorListPopBack",
+        .summary = "Removes the last element of a list, and returns it.",
+        .example = TD_JSON({"input_handle": "list"}),
+        .dtypes = TD_ALL_DTYPES,
+        .params = {LIST, READ_AS},
+        .outputs = {EDITS, {"tensor"}},
+        .check = check_pop_back,
+    },
+    {
+        .name = "TensorListLength",
+        .summary = "Counts the elements of a list, set or not, as an int32.",
+        .example = TD_JSON({"input_handle": "list"}),
+        .dtypes = TD_ALL_DTYPES,
+        .params = {LIST},
+        .outputs = {{"length"}},
+        .check = check_length,
+    },
 };
+// clang-format on
 
 TD_FAMILY(td_list_ops, "Lists", ops);

@@ -32,15 +32,13 @@ TD_FLOAT_RULE(rms_prop, (var, ms, mom), (lr, rho, momentum, epsilon), {
     x.var -= x.mom;
 });
 
-TD_FLOAT_RULE(adam, (var, m, v),
-              (beta1_power, beta2_power, lr, beta1, beta2, epsilon, use_nesterov), {
-                  const real rate = k.lr * SQRT(1 - k.beta2_power) / (1 - k.beta1_power);
-                  x.m += (input - x.m) * (1 - k.beta1);
-                  x.v += (input * input - x.v) * (1 - k.beta2);
-                  const real direction =
-                      k.use_nesterov ? input * (1 - k.beta1) + k.beta1 * x.m : x.m;
-                  x.var -= direction * rate / (SQRT(x.v) + k.epsilon);
-              });
+TD_FLOAT_RULE(adam, (var, m, v), (power1, power2, lr, beta1, beta2, epsilon, use_nesterov), {
+    const real rate = k.lr * SQRT(1 - k.power2) / (1 - k.power1);
+    x.m += (input - x.m) * (1 - k.beta1);
+    x.v += (input * input - x.v) * (1 - k.beta2);
+    const real direction = k.use_nesterov ? input * (1 - k.beta1) + k.beta1 * x.m : x.m;
+    x.var -= direction * rate / (SQRT(x.v) + k.epsilon);
+});
 
 // `power` raises to -lr_power.
 #define FTRL_RULE(name, power)                                                                     \
@@ -53,7 +51,7 @@ TD_FLOAT_RULE(adam, (var, m, v),
         x.linear += input * factor - (after - before) / divisor * x.var;                           \
         const real shrunk = (x.linear < 0 ? -l1 : l1) - x.linear;                                  \
         const real weight = shrunk / (after / divisor + 2 * k.l2 * factor);                        \
-        x.var = (x.linear < 0 ? -x.linear : x.linear) > l1 ? weight : 0;                           \
+        x.var = (x.linear < 0 ? -x.linear : x.linear) <= l1 ? 0 : weight;                          \
     })
 #define ANY_POWER(accum) POW(accum, -k.lr_power)
 FTRL_RULE(ftrl, ANY_POWER);
@@ -165,7 +163,6 @@ static td_status check_sparse_ftrl(struct td_frame *frame, td_error *error) {
      READ_SCALAR("lr_power", "The power of accum that scales the learning rate, usually -0.5."),   \
      FLAG("multiply_linear_by_lr", "Whether linear is kept multiplied by lr.", false),             \
      TD_USE_LOCKING}
-// clang-format on
 
 #define STEPS_ALL                                                                                  \
     .dtypes = TD_FLOATS, .outputs = {{"out", TD_OUTPUT_VARIABLE}}, .run = td_update_run
@@ -176,164 +173,130 @@ static const struct td_op ops[] = {
     {
         .name = "ApplyGradientDescent",
         .summary = "Takes a step of gradient descent.",
-        .example = TD_JSON({"var": "w", "alpha": 0.1, "delta": [[1, -1], [2, 0], [0, 3]]}), .params = GRADIENT_DESCENT(DENSE),
-                       BY(td_rule_gradient_descent), STEPS_ALL,
-            },
-             {
-                 .name = "SparseApplyGradientDescent",
-                 .summary = "Takes a step of gradient descent on some rows.",
-                 .example = TD_JSON({"var": "w", "alpha": 0.1, "delta": [[1, -1]], "indices": [2]}),
-                      .params = GRADIENT_DESCENT(SPARSE), BY(td_rule_gradient_descent), STEPS_ROWS,
-                     },
-                     {
-                         .name = "ApplyMomentum",
-                         .summary = "Takes a step of gradient descent with momentum.",
-                         .example = TD_JSON({"var": "w", "accum": "m", "lr": 0.1, "momentum": 0.9,
-                            "grad": [[1, -1], [2, 0], [0, 3]]}), .params = MOMENTUM(DENSE),
-                                       BY(td_rule_momentum), STEPS_ALL,
-                             },
-                              {
-                                  .name = "SparseApplyMomentum",
-                                  .summary = "Takes a step of gradient descent with momentum on "
-                                             "some rows.",
-                                  .example = TD_JSON({"var": "w", "accum": "m", "lr": 0.1, "momentum": 0.9,
-                            "grad": [[1, -1]], "indices": [2]}),
-                                       .params = MOMENTUM(SPARSE), BY(td_rule_momentum), STEPS_ROWS,
-                                      },
-                                      {
-                                          .name = "ApplyAdagrad",
-                                          .summary = "Takes a step of Adagrad.",
-                                          .example =
-                                              TD_JSON({"var": "w", "accum": "accum", "lr": 0.1,
+        .example = TD_JSON({"var": "w", "alpha": 0.1, "delta": [[1, -1], [2, 0], [0, 3]]}),
+        .params = GRADIENT_DESCENT(DENSE),
+        BY(td_rule_gradient_descent),
+        STEPS_ALL,
+    },
+    {
+        .name = "SparseApplyGradientDescent",
+        .summary = "Takes a step of gradient descent on some rows.",
+        .example = TD_JSON({"var": "w", "alpha": 0.1, "delta": [[1, -1]], "indices": [2]}),
+        .params = GRADIENT_DESCENT(SPARSE),
+        BY(td_rule_gradient_descent),
+        STEPS_ROWS,
+    },
+    {
+        .name = "ApplyMomentum",
+        .summary = "Takes a step of gradient descent with momentum.",
+        .example = TD_JSON({"var": "w", "accum": "m", "lr": 0.1, "momentum": 0.9,
                             "grad": [[1, -1], [2, 0], [0, 3]]}),
-                                                            .params = ADAGRAD(DENSE),
-                                                            BY(td_rule_adagrad), STEPS_ALL,
-                                                  },
-                                                   {
-                                                       .name =
-                                                           "SparseApplyAdagrad",
-                                                       .summary =
-                                                           "Takes a step of Adagrad on some rows.",
-                                                       .example = TD_JSON({"var": "w", "accum": "accum", "lr": 0.1, "grad": [[1, -1]],
+        .params = MOMENTUM(DENSE),
+        BY(td_rule_momentum),
+        STEPS_ALL,
+    },
+    {
+        .name = "SparseApplyMomentum",
+        .summary = "Takes a step of gradient descent with momentum on some rows.",
+        .example = TD_JSON({"var": "w", "accum": "m", "lr": 0.1, "momentum": 0.9,
+                            "grad": [[1, -1]], "indices": [2]}),
+        .params = MOMENTUM(SPARSE),
+        BY(td_rule_momentum),
+        STEPS_ROWS,
+    },
+    {
+        .name = "ApplyAdagrad",
+        .summary = "Takes a step of Adagrad.",
+        .example = TD_JSON({"var": "w", "accum": "accum", "lr": 0.1,
+                            "grad": [[1, -1], [2, 0], [0, 3]]}),
+        .params = ADAGRAD(DENSE),
+        BY(td_rule_adagrad),
+        STEPS_ALL,
+    },
+    {
+        .name = "SparseApplyAdagrad",
+        .summary = "Takes a step of Adagrad on some rows.",
+        .example = TD_JSON({"var": "w", "accum": "accum", "lr": 0.1, "grad": [[1, -1]],
                             "indices": [2]}),
-                                                            .params = ADAGRAD(SPARSE),
-                                                            BY(td_rule_adagrad), STEPS_ROWS,
-                                                           },
-                                                           {
-                                                               .name = "ApplyAdagradV2",
-                                                               .summary = "Takes a step of Adagrad "
-                                                                          "with an epsilon.",
-                                                               .example = TD_JSON({"var": "w", "accum": "accum", "lr": 0.1, "epsilon": 1e-7,
+        .params = ADAGRAD(SPARSE),
+        BY(td_rule_adagrad),
+        STEPS_ROWS,
+    },
+    {
+        .name = "ApplyAdagradV2",
+        .summary = "Takes a step of Adagrad with an epsilon.",
+        .example = TD_JSON({"var": "w", "accum": "accum", "lr": 0.1, "epsilon": 1e-7,
                             "grad": [[1, -1], [2, 0], [0, 3]]}),
-                                                                     .params = ADAGRAD_V2(DENSE),
-                                                                     BY(td_rule_adagrad_v2),
-                                                                     STEPS_ALL,
-                                                                   },
-                                                                    {
-                                                                        .name =
-                                                                            "SparseApplyAdagradV2",
-                                                                        .summary =
-                                                                            "Takes a step of "
-                                                                            "Adagrad with an "
-                                                                            "epsilon on some rows.",
-                                                                        .example = TD_JSON({"var": "w", "accum": "accum", "lr": 0.1, "epsilon": 1e-7,
+        .params = ADAGRAD_V2(DENSE),
+        BY(td_rule_adagrad_v2),
+        STEPS_ALL,
+    },
+    {
+        .name = "SparseApplyAdagradV2",
+        .summary = "Takes a step of Adagrad with an epsilon on some rows.",
+        .example = TD_JSON({"var": "w", "accum": "accum", "lr": 0.1, "epsilon": 1e-7,
                             "grad": [[1, -1]], "indices": [2]}),
-                                                                             .params =
-                                                                                 ADAGRAD_V2(SPARSE),
-                                                                             BY(td_rule_adagrad_v2),
-                                                                             STEPS_ROWS,
-                                                                            },
-                                                                            {
-                                                                                .name =
-                                                                                    "ApplyRMSProp",
-                                                                                .summary =
-                                                                                    "Takes a step "
-                                                                                    "of RMSProp.",
-                                                                                .example = TD_JSON({"var": "w", "ms": "v", "mom": "m", "lr": 0.1, "rho": 0.9,
+        .params = ADAGRAD_V2(SPARSE),
+        BY(td_rule_adagrad_v2),
+        STEPS_ROWS,
+    },
+    {
+        .name = "ApplyRMSProp",
+        .summary = "Takes a step of RMSProp.",
+        .example = TD_JSON({"var": "w", "ms": "v", "mom": "m", "lr": 0.1, "rho": 0.9,
                             "momentum": 0, "epsilon": 1e-7, "grad": [[1, -1], [2, 0], [0, 3]]}),
-                                                                                      .params =
-                                                                                          RMS_PROP(
-                                                                                              DENSE),
-                                                                                      BY(td_rule_rms_prop),
-                                                                                      STEPS_ALL,
-                                                                                    },
-                                                                                     {
-                                                                                         .name =
-                                                                                             "Spars"
-                                                                                             "eAppl"
-                                                                                             "yRMSP"
-                                                                                             "rop",
-                                                                                         .summary =
-                                                                                             "Takes"
-                                                                                             " a "
-                                                                                             "step "
-                                                                                             "of "
-                                                                                             "RMSPr"
-                                                                                             "op "
-                                                                                             "on "
-                                                                                             "some "
-                                                                                             "rows"
-                                                                                             ".",
-                                                                                         .example = TD_JSON({"var": "w", "ms": "v", "mom": "m", "lr": 0.1, "rho": 0.9,
+        .params = RMS_PROP(DENSE),
+        BY(td_rule_rms_prop),
+        STEPS_ALL,
+    },
+    {
+        .name = "SparseApplyRMSProp",
+        .summary = "Takes a step of RMSProp on some rows.",
+        .example = TD_JSON({"var": "w", "ms": "v", "mom": "m", "lr": 0.1, "rho": 0.9,
                             "momentum": 0, "epsilon": 1e-7, "grad": [[1, -1]], "indices": [2]}),
-                                                                                              .params = RMS_PROP(
-                                                                                                  SPARSE),
-                                                                                              BY(td_rule_rms_prop),
-                                                                                              STEPS_ROWS,
-                                                                                             },
-                                                                                             {
-                                                                                                 .name =
-                                                                                                     "ApplyAdam",
-                                                                                                 .summary =
-                                                                                                     "Takes a step of Adam.",
-                                                                                                 .example = TD_JSON({"var": "w", "m": "m", "v": "v", "beta1_power": 0.9,
+        .params = RMS_PROP(SPARSE),
+        BY(td_rule_rms_prop),
+        STEPS_ROWS,
+    },
+    {
+        .name = "ApplyAdam",
+        .summary = "Takes a step of Adam.",
+        .example = TD_JSON({"var": "w", "m": "m", "v": "v", "beta1_power": 0.9,
                             "beta2_power": 0.999, "lr": 0.1, "beta1": 0.9, "beta2": 0.999,
                             "epsilon": 1e-7, "grad": [[1, -1], [2, 0], [0, 3]]}),
-                                                                                                       .params = ADAM(
-                                                                                                           DENSE),
-                                                                                                       BY(td_rule_adam),
-                                                                                                       STEPS_ALL,
-                                                                                                     },
-                                                                                                      {
-                                                                                                          .name =
-                                                                                                              "SparseApplyAdam",
-                                                                                                          .summary =
-                                                                                                              "Takes a step of Adam on some rows.",
-                                                                                                          .example = TD_JSON({"var": "w", "m": "m", "v": "v", "beta1_power": 0.9,
+        .params = ADAM(DENSE),
+        BY(td_rule_adam),
+        STEPS_ALL,
+    },
+    {
+        .name = "SparseApplyAdam",
+        .summary = "Takes a step of Adam on some rows.",
+        .example = TD_JSON({"var": "w", "m": "m", "v": "v", "beta1_power": 0.9,
                             "beta2_power": 0.999, "lr": 0.1, "beta1": 0.9, "beta2": 0.999,
                             "epsilon": 1e-7, "grad": [[1, -1]], "indices": [2]}),
-                                                                                                               .params = ADAM(
-                                                                                                                   SPARSE),
-                                                                                                               BY(td_rule_adam),
-                                                                                                               STEPS_ROWS,
-                                                                                                              },
-                                                                                                              {
-                                                                                                                  .name =
-                                                                                                                      "ApplyFtrl",
-                                                                                                                  .summary =
-                                                                                                                      "Takes a step of FTRL-Proximal.",
-                                                                                                                  .example =
-                                                                                                                      TD_JSON({"var": "w", "accum": "accum", "linear": "m", "lr": 0.1, "l1": 0.01,
+        .params = ADAM(SPARSE),
+        BY(td_rule_adam),
+        STEPS_ROWS,
+    },
+    {
+        .name = "ApplyFtrl",
+        .summary = "Takes a step of FTRL-Proximal.",
+        .example = TD_JSON({"var": "w", "accum": "accum", "linear": "m", "lr": 0.1, "l1": 0.01,
                             "l2": 0, "lr_power": -0.5, "grad": [[1, -1], [2, 0], [0, 3]]}),
-                                                                                                                                   .params = FTRL(
-                                                                                                                                       DENSE),
-                                                                                                                                   .check =
-                                                                                                                                       check_ftrl,
-                                                                                                                                   STEPS_ALL,
-                                                                                                                      },
-                                                                                                                               {
-                                                                                                                                   .name =
-                                                                                                                                       "SparseApplyFtrl",
-                                                                                                                                   .summary =
-                                                                                                                                       "Takes a step of FTRL-Proximal on some rows.",
-                                                                                                                                   .example = TD_JSON({"var": "w", "accum": "accum", "linear": "m", "lr": 0.1, "l1": 0.01,
+        .params = FTRL(DENSE),
+        .check = check_ftrl,
+        STEPS_ALL,
+    },
+    {
+        .name = "SparseApplyFtrl",
+        .summary = "Takes a step of FTRL-Proximal on some rows.",
+        .example = TD_JSON({"var": "w", "accum": "accum", "linear": "m", "lr": 0.1, "l1": 0.01,
                             "l2": 0, "lr_power": -0.5, "grad": [[1, -1]], "indices": [2]}),
-                                                                                                                                                       .params = FTRL(
-                                                                                                                                                           SPARSE),
-                                                                                                                                                       .check =
-                                                                                                                                                           check_sparse_ftrl,
-                                                                                                                                                       STEPS_ROWS,
-                                                                                                                                   },
+        .params = FTRL(SPARSE),
+        .check = check_sparse_ftrl,
+        STEPS_ROWS,
+    },
 };
+// clang-format on
 
 TD_FAMILY(td_optimizer_ops, "Optimizers", ops);

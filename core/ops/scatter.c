@@ -73,6 +73,7 @@ static td_status check_scatter_nd(struct td_frame *frame, td_error *error) {
     return td_update_prepare(frame, &plan, error);
 }
 
+// clang-format off
 #define WRITES_ROWS                                                                                \
     .outputs = {{"output_ref", TD_OUTPUT_VARIABLE}}, .touch = td_update_touch, .run = td_update_run
 
@@ -100,86 +101,82 @@ static const struct td_op ops[] = {
     {
         .name = "ScatterUpdate",
         .summary = "Overwrites rows of a variable.",
-        .example = TD_JSON({"ref": "w", "indices": [2], "updates": [[9, 9]]}), .dtypes = TD_ALL_DTYPES, BY_ROW,
-            },
-             {
-                 .name = "ScatterAdd",
-                 .summary = "Adds to rows of a variable.",
-                 .example = TD_JSON({"ref": "w", "indices": [0, 2], "updates": [[1, 1], [2, 2]]}),
-                                              .dtypes = TD_NUMBERS, .detail = &td_rule_add, BY_ROW,
-                     },
-                      {
-                          .name = "ScatterSub",
-                          .summary = "Subtracts from rows of a variable.",
-                          .example = TD_JSON({"ref": "w", "indices": [0, 2], "updates": [[1, 1], [2, 2]]}),
-                                                       .dtypes = TD_NUMBERS,
-                                                       .detail = &td_rule_subtract, BY_ROW,
-                              },
-                               {
-                                   .name = "ScatterMul",
-                                   .summary = "Multiplies rows of a variable.",
-                                   .example = TD_JSON({"ref": "w", "indices": [1], "updates": 10}),
-                                                       .dtypes = TD_NUMBERS,
-                                                       .detail = &td_rule_multiply, BY_ROW,
-                                   },
-                                   {
-                                       .name = "ScatterDiv",
-                                       .summary = "Divides rows of a variable. Integer quotients "
-                                                  "are truncated.",
-                                       .example =
-                                           TD_JSON({"ref": "w", "indices": [1], "updates": 2}),
-                                                    .dtypes = TD_NUMBERS, .detail = &td_rule_divide,
-                                                    BY_ROW_CHECKED(check_scatter_div, true),
-                                           },
-                                       {
-                                           .name = "ScatterMin",
-                                           .summary = "Lowers elements in rows of a variable to at "
-                                                      "most the updates.",
-                                           .example = TD_JSON({"ref": "w", "indices": [1, 2], "updates": 3.5}),
-                                                               .dtypes = TD_NUMBERS,
-                                                               .detail = &td_rule_minimum, BY_ROW,
-                                           },
-                                           {
-                                               .name = "ScatterMax",
-                                               .summary = "Raises elements in rows of a variable "
-                                                          "to at least the updates.",
-                                               .example = TD_JSON({"ref": "w", "indices": [0, 1], "updates": 3.5}),
-                                                    .dtypes = TD_NUMBERS,
-                                                    .detail = &td_rule_maximum, BY_ROW,
-                                               },
-                                               {
-                                                   .name = "ScatterNdUpdate",
-                                                   .summary = "Overwrites elements or slices of a "
-                                                              "variable.",
-                                                   .example =
-                                                       TD_JSON({"ref": "w", "indices": [[0, 1], [2, 0]], "updates": [8, 9]}),
-                                                                        .dtypes = TD_ALL_DTYPES,
-                                                                        BY_TUPLE,
-                                                           },
-                                                            {
-                                                                .name =
-                                                                    "ScatterNdAdd",
-                                                                .summary = "Adds to elements or "
-                                                                           "slices of a variable.",
-                                                                .example = TD_JSON({"ref": "w", "indices": [[0, 1], [2, 0]], "updates": [8, 9]}),
-                                                                                 .dtypes =
-                                                                                     TD_NUMBERS,
-                                                                                 .detail =
-                                                                                     &td_rule_add,
-                                                                                 BY_TUPLE,
-                                                                    },
-                                                                     {
-                                                                         .name = "ScatterNdSub",
-                                                                         .summary =
-                                                                             "Subtracts from "
-                                                                             "elements or slices "
-                                                                             "of a variable.",
-                                                                         .example = TD_JSON({"ref": "w", "indices": [[1]], "updates": [[1, 2]]}),
-                                                                               .dtypes = TD_NUMBERS,
-                                                                               .detail =
-                                                                                   &td_rule_subtract,
-                                                                               BY_TUPLE,
-                                                                             },
+        .example = TD_JSON({"ref": "w", "indices": [2], "updates": [[9, 9]]}),
+        .dtypes = TD_ALL_DTYPES,
+        BY_ROW,
+    },
+    {
+        .name = "ScatterAdd",
+        .summary = "Adds to rows of a variable.",
+        .example = TD_JSON({"ref": "w", "indices": [0, 2], "updates": [[1, 1], [2, 2]]}),
+        .dtypes = TD_NUMBERS,
+        .detail = &td_rule_add,
+        BY_ROW,
+    },
+    {
+        .name = "ScatterSub",
+        .summary = "Subtracts from rows of a variable.",
+        .example = TD_JSON({"ref": "w", "indices": [0, 2], "updates": [[1, 1], [2, 2]]}),
+        .dtypes = TD_NUMBERS,
+        .detail = &td_rule_subtract,
+        BY_ROW,
+    },
+    {
+        .name = "ScatterMul",
+        .summary = "Multiplies rows of a variable.",
+        .example = TD_JSON({"ref": "w", "indices": [1], "updates": 10}),
+        .dtypes = TD_NUMBERS,
+        .detail = &td_rule_multiply,
+        BY_ROW,
+    },
+    {
+        .name = "ScatterDiv",
+        .summary = "Divides rows of a variable. Integer quotients are truncated.",
+        .example = TD_JSON({"ref": "w", "indices": [1], "updates": 2}),
+        .dtypes = TD_NUMBERS,
+        .detail = &td_rule_divide,
+        BY_ROW_CHECKED(check_scatter_div, true),
+    },
+    {
+        .name = "ScatterMin",
+        .summary = "Lowers elements in rows of a variable to at most the updates.",
+        .example = TD_JSON({"ref": "w", "indices": [1, 2], "updates": 3.5}),
+        .dtypes = TD_NUMBERS,
+        .detail = &td_rule_minimum,
+        BY_ROW,
+    },
+    {
+        .name = "ScatterMax",
+        .summary = "Raises elements in rows of a variable to at least the updates.",
+        .example = TD_JSON({"ref": "w", "indices": [0, 1], "updates": 3.5}),
+        .dtypes = TD_NUMBERS,
+        .detail = &td_rule_maximum,
+        BY_ROW,
+    },
+    {
+        .name = "ScatterNdUpdate",
+        .summary = "Overwrites elements or slices of a variable.",
+        .example = TD_JSON({"ref": "w", "indices": [[0, 1], [2, 0]], "updates": [8, 9]}),
+        .dtypes = TD_ALL_DTYPES,
+        BY_TUPLE,
+    },
+    {
+        .name = "ScatterNdAdd",
+        .summary = "Adds to elements or slices of a variable.",
+        .example = TD_JSON({"ref": "w", "indices": [[0, 1], [2, 0]], "updates": [8, 9]}),
+        .dtypes = TD_NUMBERS,
+        .detail = &td_rule_add,
+        BY_TUPLE,
+    },
+    {
+        .name = "ScatterNdSub",
+        .summary = "Subtracts from elements or slices of a variable.",
+        .example = TD_JSON({"ref": "w", "indices": [[1]], "updates": [[1, 2]]}),
+        .dtypes = TD_NUMBERS,
+        .detail = &td_rule_subtract,
+        BY_TUPLE,
+    },
 };
+// clang-format on
 
 TD_FAMILY(td_scatter_ops, "Scatter", ops);

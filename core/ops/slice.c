@@ -207,32 +207,35 @@ static void run_slice_assign(const struct td_frame *frame) {
     MASK("ellipsis_mask", "makes term i stand for all the dimensions that no other term names."),  \
     MASK("new_axis_mask", "makes term i insert a dimension of length 1."),                         \
     MASK("shrink_axis_mask", "makes term i the single index begin[i], and drops its dimension.")
-// clang-format on
 
 static const struct td_op ops[] = {
     {
         .name = "StridedSlice",
         .summary = "Reads a slice of a tensor, as NumPy's basic indexing does.",
-        .example = TD_JSON({"input": "w", "begin": [0, 1], "end": [3, 2], "strides": [2, 1]}), .dtypes = TD_ALL_DTYPES,
-                       .params = {{"input", TD_PARAM_TENSOR, "The tensor to read."}, TERMS},
-                       .outputs = {{"output"}}, .check = check_slice, .run = run_slice,
-            },
-             {
-                 .name = "StridedSliceAssign",
-                 .summary = "Overwrites a slice of a variable.",
-                 .example = TD_JSON({"ref": "w", "begin": [1], "end": [3], "value": [[7, 7], [8, 8]]}), .dtypes = TD_ALL_DTYPES,
-                                 .params =
-                                     {{"ref", TD_PARAM_VARIABLE, "The variable to change."},
-                                      TERMS,
-                                      {"value", TD_PARAM_TENSOR,
-                                       "A tensor in the shape of the slice."},
-                                      {"broadcast", TD_PARAM_FLAG,
-                                       "Whether value may be broadcast to that shape, as in NumPy.",
-                                       .optional = true}},
-                                 .outputs = {{"output_ref", TD_OUTPUT_VARIABLE}},
-                                 .check = check_slice_assign, .touch = touch_slice,
-                                 .run = run_slice_assign,
-                      },
+        .example = TD_JSON({"input": "w", "begin": [0, 1], "end": [3, 2], "strides": [2, 1]}),
+        .dtypes = TD_ALL_DTYPES,
+        .params = {{"input", TD_PARAM_TENSOR, "The tensor to read."}, TERMS},
+        .outputs = {{"output"}},
+        .check = check_slice,
+        .run = run_slice,
+    },
+    {
+        .name = "StridedSliceAssign",
+        .summary = "Overwrites a slice of a variable.",
+        .example = TD_JSON({"ref": "w", "begin": [1], "end": [3], "value": [[7, 7], [8, 8]]}),
+        .dtypes = TD_ALL_DTYPES,
+        .params = {{"ref", TD_PARAM_VARIABLE, "The variable to change."},
+                   TERMS,
+                   {"value", TD_PARAM_TENSOR, "A tensor in the shape of the slice."},
+                   {"broadcast", TD_PARAM_FLAG,
+                    "Whether value may be broadcast to that shape, as in NumPy.",
+                    .optional = true}},
+        .outputs = {{"output_ref", TD_OUTPUT_VARIABLE}},
+        .check = check_slice_assign,
+        .touch = touch_slice,
+        .run = run_slice_assign,
+    },
 };
+// clang-format on
 
 TD_FAMILY(td_slice_ops, "Slice", ops);

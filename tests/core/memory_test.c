@@ -1,0 +1,71 @@
+// The allocator, and the arenas and buffers on top of it.
+#include <stdalign.h>
+
+#include "core/arena.h"
+#include "core/buffer.h"
+#include "core/memory.h"
+#include "support/suite.h"
+
+static const size_t mib = 1 << 20;
+
+START_TEST(the_limit_holds_and_freed_memory_counts_no_more) {
+    td_memory_configure(20 * mib);
+    void *first = td_alloc(12 * mib);
+    ck_assert_ptr_nonnull(first);
+    ck_assert_uint_ge(td_memory_used(), 12 * mib);
+    ck_assert_ptr_null(td_alloc(12 * mib));
+    ck_assert(!td_memory_reserve(12 * mib));
+    td_free(first);
+    ck_assert_uint_eq(td_memory_used(), 0);
+    void *second = td_alloc(16 * mib);
+    ck_assert_ptr_nonnull(second);
+    td_free(second);
+    ck_assert_ptr_null(td_calloc(SIZE_MAX / 2, 4));
+}
+
+START_TEST(reused_memory_is_zeroed_on_request) {
+    const size_t bytes = _i ? 8 * mib : 100;
+    td_free(memset(td_alloc(bytes), 1, bytes));
+    char *block = td_calloc(bytes, 1);
+    ck_assert_ptr_null(memchr(block, 1, bytes));
+    block[99] = 7;
+    block = td_realloc(block, 16 * mib);
+    ck_assert_int_eq(block[99], 7);
+    td_free(block);
+}
+
+START_TEST(an_arena_gives_separate_zeroed_blocks) {
+    struct td_arena arena = {0};
+    const char *word = td_arena_copy(&arena, "tensors", 6);
+    for (size_t bytes = 1; bytes < 100000; bytes *= 3) {
+        char *block = td_arena_alloc(&arena, bytes, 1);
+        ck_assert_uint_eq((uintptr_t)block % alignof(max_align_t), 0);
+        ck_assert_ptr_null(memchr(block, 1, bytes));
+        memset(block, 1, bytes);
+    }
+    ck_assert_str_eq(word, "tensor");
+    ck_assert_ptr_null(td_arena_alloc(&arena, SIZE_MAX, 2));
+    td_arena_fini(&arena);
+    ck_assert_uint_eq(td_memory_used(), 0);
+}
+
+START_TEST(a_buffer_remembers_a_lost_write) {
+    struct td_buffer buffer = {0};
+    td_buffer_add_integer(&buffer, INT64_MIN);
+    td_buffer_add_format(&buffer, " %2000d", 0);
+    ck_assert_uint_eq(buffer.length, 2021);
+    ck_assert_mem_eq(buffer.data, "-9223372036854775808 ", 21);
+    assert_ok(td_buffer_check(&buffer, &error));
+    ck_assert_ptr_null(td_buffer_reserve(&buffer, SIZE_MAX));
+    td_buffer_add_text(&buffer, "more");
+    ck_assert_uint_eq(buffer.length, 2021);
+    assert_fails(td_buffer_check(&buffer, &error), TD_RESOURCE_EXHAUSTED, "out of memory");
+    td_buffer_fini(&buffer);
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, the_limit_holds_and_freed_memory_counts_no_more);
+    tcase_add_loop_test(tests, reused_memory_is_zeroed_on_request, 0, 2);
+    tcase_add_test(tests, an_arena_gives_separate_zeroed_blocks);
+    tcase_add_test(tests, a_buffer_remembers_a_lost_write);
+}
