@@ -170,6 +170,31 @@ static td_status read_operand(struct td_decoder *decoder, const char *name, stru
     return decoder->status;
 }
 
+static bool operand_fits(const struct td_param *param, const struct td_operand *operand) {
+    if (!operand->has_number)
+        return !td_param_is_attribute(param) || !(operand->name || td_value_exists(operand->value));
+    if (param->kind == TD_PARAM_DTYPE)
+        return operand->number > TD_NO_DTYPE && operand->number < TD_DTYPE_END;
+    int64_t count = param->kind == TD_PARAM_FLAG ? 2 : 0;
+    while (param->choices && param->choices[count])
+        count++;
+    return operand->number >= 0 && operand->number < count;
+}
+
+// The executor takes for granted what a request's decoder has made sure of.
+static td_status check_call(const struct td_call *call, td_error *error) {
+    bool sound = td_call_mutates(call);
+    for (int i = 0; call->op->params[i].name; i++)
+        sound = sound && operand_fits(&call->op->params[i], &call->operands[i]);
+    if (call->op == &td_op_put)
+        sound = sound && td_value_exists(call->operands[0].value);
+    if (call->op == &td_op_delete)
+        sound = sound && !call->store_as;
+    if (!sound)
+        return td_invalid(error, "the record's call of %s is malformed", call->op->name);
+    return call->store_as ? td_name_check(call->store_as, strlen(call->store_as), error) : TD_OK;
+}
+
 static td_status read_call(struct td_decoder *decoder, struct td_call *call,
                            struct td_arena *arena) {
     char name[TD_TEXT_SIZE];
@@ -182,7 +207,8 @@ static td_status read_call(struct td_decoder *decoder, struct td_call *call,
     td_decode_shard(decoder, &call->shard);
     while (*td_decode_text(decoder, name))
         TD_TRY(read_operand(decoder, name, call, arena));
-    return decoder->status;
+    TD_TRY(decoder->status);
+    return check_call(call, decoder->error);
 }
 
 td_status td_record_read(struct td_decoder *decoder, struct td_request *request) {
