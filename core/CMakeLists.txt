@@ -25,8 +25,6 @@ add_layer(
 )
 target_link_libraries(td_core PUBLIC Threads::Threads m)
 
-find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
-
 # Compiles the kernels, and the families whose ops bring their own, for one instruction set.
 # Further arguments are its compiler options; kernels/isa.c asks the processor for the same ones.
 function(add_variant isa)
@@ -39,7 +37,6 @@ function(add_variant isa)
     ops/scatter.c
   )
   target_include_directories(td_core_${isa} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/include)
-  target_include_directories(td_core_${isa} SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
   # -O2 vectorises only the loops marked for it, which keeps the code small. Nothing reads
   # floating-point exceptions, and honouring them would stop loops with a choice in them.
   target_compile_options(td_core_${isa} PRIVATE -O2 -fopenmp-simd -fno-trapping-math
