@@ -1,0 +1,186 @@
+"""Measures what snapshots cost a running job, and how fast a server comes back.
+
+    python bench/durability.py [--gigabytes 4]
+
+It starts the server that $TENSORD_BINARY names, on data under $TMPDIR, and prints JSON lines.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import mmap
+import os
+import re
+import statistics
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+import tensord
+import tensord.testing
+
+WIDTH = 64
+ROW_BYTES = 2 * WIDTH * 4  # in the table and its accumulator
+READ_BYTES = 4 << 20
+NEVER = "1000000"
+
+
+@dataclass(frozen=True)
+class SnapshotCost:
+    durability: str
+    rows_per_step: int
+    snapshot_seconds: float
+    steps: int
+    longest_request_ms: float
+    changed_megabytes: float
+    extra_megabytes: float
+
+
+@dataclass(frozen=True)
+class RecoverySpeed:
+    """In gigabytes a second. Recovery is timed from starting the process until it listens."""
+
+    recovery: float
+    plain_read: float
+    direct_read: float
+    direct_read_into_new_memory: float
+
+
+def start(data: Path, durability: str) -> tensord.testing.Server:
+    flags = ["--durability", durability, "--snapshot-interval", NEVER]
+    return tensord.testing.server("--data-dir", data, *flags)
+
+
+def create_tables(client: tensord.Client, gigabytes: float) -> int:
+    rows = int(gigabytes * 1e9) // ROW_BYTES
+    for name in ("var", "accum"):
+        initializer = {"type": "uniform", "min": 0.1, "max": 1, "seed": 1}
+        client.create(name, shape=(rows, WIDTH), dtype="float32", initializer=initializer)
+    return rows
+
+
+def memory_of(pid: int, field: str) -> int:
+    found = re.search(rf"{field}:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+    assert found
+    return int(found[1]) * 1024
+
+
+def timed_step(client: tensord.Client, ids: np.ndarray, grad: np.ndarray) -> float:
+    """Pulls rows and pushes their gradient, and gives the longer request's time."""
+    began = time.perf_counter()
+    client.ops.Gather(params="var", indices=ids)
+    pulled = time.perf_counter()
+    client.ops.SparseApplyAdagrad(var="var", accum="accum", lr=0.05, grad=grad, indices=ids)
+    return max(pulled - began, time.perf_counter() - pulled)
+
+
+def snapshot_cost(durability: str, gigabytes: float = 4, batch: int = 4096) -> SnapshotCost:
+    """Trains through a snapshot that replaces an earlier one."""
+    rng = np.random.default_rng(batch)
+    grad = rng.standard_normal((batch, WIDTH), np.float32)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        start(Path(folder), durability) as server,
+        server.connect() as client,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        rows = create_tables(client, gigabytes)
+        client.snapshot()
+        for _ in range(200):
+            timed_step(client, rng.integers(rows, size=batch), grad)
+        pid = server.process.pid
+        Path(f"/proc/{pid}/clear_refs").write_text("5")  # resets the peak
+        before = memory_of(pid, "VmRSS")
+        changed = np.full(rows, False)
+        waits = []
+        began = time.perf_counter()
+        snapshot = pool.submit(client.snapshot)
+        while not snapshot.done():
+            ids = rng.integers(rows, size=batch)
+            changed[ids] = True
+            waits.append(timed_step(client, ids, grad))
+        seconds = time.perf_counter() - began
+        snapshot.result()
+        extra = memory_of(pid, "VmHWM") - before
+        server.kill()
+    return SnapshotCost(
+        durability,
+        batch,
+        round(seconds, 2),
+        len(waits),
+        round(max(waits) * 1e3, 1),
+        round(int(changed.sum()) * ROW_BYTES / 1e6, 1),
+        round(extra / 1e6, 1),
+    )
+
+
+def read_seconds(path: Path, flags: int, keep: bool) -> float:
+    """Reads a file that is not in the page cache, into one small buffer unless `keep`."""
+    size = path.stat().st_size
+    room = size + READ_BYTES if keep else READ_BYTES
+    file = os.open(path, os.O_RDONLY | flags)
+    with mmap.mmap(-1, room, mmap.MAP_PRIVATE) as memory, memoryview(memory) as view:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        began = time.perf_counter()
+        for offset in range(0, size, READ_BYTES):
+            os.preadv(file, [view[offset if keep else 0 :][:READ_BYTES]], offset)
+        seconds = time.perf_counter() - began
+    os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+    os.close(file)
+    return seconds
+
+
+def start_seconds(data: Path) -> float:
+    began = time.perf_counter()
+    with start(data, "sync"):
+        return time.perf_counter() - began
+
+
+def recovery_speed(gigabytes: float = 4, repeats: int = 3) -> RecoverySpeed:
+    """The median of `repeats` turns at each way of getting the snapshot off the disk."""
+    with tempfile.TemporaryDirectory() as folder:
+        data = Path(folder)
+        with start(data, "snapshot") as server, server.connect() as client:
+            create_tables(client, gigabytes)
+            client.snapshot()
+        (part,) = data.glob("*.safetensors")
+        turns = [
+            (
+                start_seconds(data),
+                read_seconds(part, 0, keep=False),
+                read_seconds(part, os.O_DIRECT, keep=False),
+                read_seconds(part, os.O_DIRECT, keep=True),
+            )
+            for _ in range(repeats)
+        ]
+        size = part.stat().st_size / 1e9
+    return RecoverySpeed(
+        *(round(size / statistics.median(way), 2) for way in zip(*turns, strict=True))
+    )
+
+
+def empty_start_milliseconds(repeats: int = 15) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        turns = [start_seconds(Path(folder, str(turn))) for turn in range(repeats)]
+    return round(statistics.median(turns) * 1e3, 1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--gigabytes", type=float, default=4, help="of variables")
+    parser.add_argument("--batches", default="32,4096", help="rows in a step")
+    args = parser.parse_args()
+    for durability in ("snapshot", "sync"):
+        for batch in map(int, args.batches.split(",")):
+            print(json.dumps(asdict(snapshot_cost(durability, args.gigabytes, batch))), flush=True)
+    print(json.dumps(asdict(recovery_speed(args.gigabytes))))
+    print(json.dumps({"empty_start_milliseconds": empty_start_milliseconds()}))
+
+
+if __name__ == "__main__":
+    main()
