@@ -32,3 +32,5 @@ add_suite(server/view_test.c)
 add_suite(server/storage_test.c server/node.c support/fake_fs.c)
 add_suite(server/receipts_test.c)
 add_suite(proto/record_test.c)
+
+add_subdirectory(fuzz)

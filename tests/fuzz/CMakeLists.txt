@@ -1,0 +1,20 @@
+# With TENSORD_FUZZ the targets link to libFuzzer. Without, each is a test that runs its seeds.
+add_library(td_fuzz_support OBJECT support/fuzz.c support/trial.c)
+target_include_directories(td_fuzz_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(td_fuzz_support PUBLIC td_server)
+if(TENSORD_FUZZ)
+  target_sources(td_fuzz_support PRIVATE support/redzones.c)
+  target_link_options(td_fuzz_support PUBLIC -fsanitize=fuzzer LINKER:--wrap=td_tensor_create)
+else()
+  target_sources(td_fuzz_support PRIVATE support/replay.c)
+endif()
+
+foreach(name executor head json literal npy record safetensors slice)
+  add_executable(${name}_fuzz ${name}_fuzz.c)
+  target_link_libraries(${name}_fuzz PRIVATE td_fuzz_support)
+  set_target_properties(${name}_fuzz PROPERTIES
+                        RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  if(NOT TENSORD_FUZZ)
+    add_test(NAME ${name}_fuzz COMMAND ${name}_fuzz)
+  endif()
+endforeach()
