@@ -206,12 +206,10 @@ td_status td_checkpoint_read(const struct td_safetensors_reader *file, enum td_i
     if (text) {
         json_error_t problem;
         const td_status parsed = td_json_parse(json_string_value(text), json_string_length(text),
-                                               &extras, &problem, error);
+                                               &request->arena, &extras, &problem, error);
         if (parsed == TD_INVALID_ARGUMENT)
             return td_invalid(error, "__metadata__.tensord is not valid JSON: %s", problem.text);
         TD_TRY(parsed);
     }
-    const td_status status = read_variables(file, extras, if_exists, request, error);
-    json_decref(extras);
-    return status;
+    return read_variables(file, extras, if_exists, request, error);
 }

@@ -185,7 +185,8 @@ static td_status find_initializer(struct td_message *message, const struct td_pl
 
 static td_status decode_initializer(struct td_message *message, const struct td_place *root,
                                     struct td_call *call, struct td_shape *shape) {
-    static const char *const fields[] = {"dtype", "shape", "initializer", "name", "version", NULL};
+    static const char *const fields[] = {"dtype", "shape",   "initializer", "shard",
+                                         "name",  "version", NULL};
     enum { DTYPE, SHAPE, FIRST_OWN };
     const struct td_op *op = NULL;
     struct td_place place;
@@ -247,20 +248,15 @@ static td_status decode_variable(struct td_message *message, const struct td_pla
                                  const struct td_op *unused, struct td_request *request) {
     (void)unused;
     TD_TRY(td_request_add_calls(request, 1, message->error));
-    // What is left without the shard is a value like any other.
+    struct td_shape shape = {0};
+    if (json_object_get(root->node, "initializer"))
+        TD_TRY(decode_initializer(message, root, request->calls, &shape));
+    else
+        TD_TRY(decode_value(message, root, request->calls, &shape));
     struct td_place shard;
     td_place_enter(&shard, root, "shard");
-    json_incref(shard.node);
-    json_object_del(root->node, "shard");
-
-    struct td_shape shape = {0};
-    td_status status = json_object_get(root->node, "initializer")
-                           ? decode_initializer(message, root, request->calls, &shape)
-                           : decode_value(message, root, request->calls, &shape);
-    if (status == TD_OK && td_place_is_given(&shard))
-        status = decode_shard(message, &shard, &shape, &request->calls->shard);
-    json_decref(shard.node);
-    return status;
+    return td_place_is_given(&shard) ? decode_shard(message, &shard, &shape, &request->calls->shard)
+                                     : TD_OK;
 }
 
 static td_status open_message(struct td_message *message, const struct td_body *body) {

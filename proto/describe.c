@@ -2,6 +2,7 @@
 #include "proto/describe.h"
 
 #include "core/ops/table.h"
+#include "proto/json.h"
 #include "proto/signature.h"
 
 static const char *const param_kinds[] = {
@@ -56,7 +57,7 @@ static json_t *describe_op(const struct td_op *op) {
     return json_pack("{ss ss ss so so so so}", "name", op->name, "family", family_name(op),
                      "summary", op->summary, "dtypes", td_signature_dtypes(op->dtypes), "arguments",
                      describe_arguments(op), "outputs", describe_outputs(op), "example",
-                     json_loads(op->example, 0, NULL));
+                     td_json_load(op->example, strlen(op->example)));
 }
 
 td_status td_describe_op(const struct td_op *op, struct td_buffer *out, td_error *error) {
@@ -68,7 +69,7 @@ td_status td_describe_ops(struct td_buffer *out, td_error *error) {
     for (const struct td_op_family *const *family = td_op_families; *family; family++)
         for (size_t i = 0; i < (*family)->count; i++)
             ops = td_json_with_item(ops, describe_op(&(*family)->ops[i]));
-    json_t *variables = json_loads(td_op_example_variables, 0, NULL);
+    json_t *variables = td_json_load(td_op_example_variables, strlen(td_op_example_variables));
     json_t *document = json_pack("{so so}", "example_variables", variables, "ops", ops);
     return td_signature_write(document, out, error);
 }

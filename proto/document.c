@@ -122,7 +122,8 @@ td_status td_document_parse(struct td_document *document, const char *text, size
     td_status status = set_aside(document, text, end, &envelope, error);
     if (status == TD_OK) {
         json_error_t problem;
-        status = td_json_parse(envelope.data, envelope.length, &document->root, &problem, error);
+        status = td_json_parse(envelope.data, envelope.length, &document->arena, &document->root,
+                               &problem, error);
         if (status == TD_INVALID_ARGUMENT)
             status = explain(document, text, end, &problem, error);
     }
@@ -136,7 +137,7 @@ const struct td_literal *td_document_literal(const struct td_document *document,
 }
 
 void td_document_fini(struct td_document *document) {
-    json_decref(document->root);
+    td_arena_fini(&document->arena);
     td_buffer_fini(&document->literals);
     document->root = NULL;
 }

@@ -4,12 +4,14 @@
 
 #include <jansson.h>
 
+#include "core/arena.h"
 #include "proto/literal.h"
 
 enum { TD_MAX_ENVELOPE_BYTES = 32 << 20, TD_MAX_ENVELOPE_DEPTH = 16 };
 
 // A zeroed document is empty.
 struct td_document {
+    struct td_arena arena;
     json_t *root;
     struct td_buffer literals; // of struct td_literal
 };

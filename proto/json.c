@@ -1,32 +1,56 @@
 #include "proto/json.h"
 
+#include <setjmp.h>
+
 #include "core/memory.h"
 
-// jansson reports some failed allocations as bad syntax, and reads on past others.
-static _Thread_local size_t refused_bytes;
+// jansson's lexer overruns its buffer if an allocation fails. So a parse takes its memory from an
+// arena, and when that runs out, jumps out of jansson and leaves the pieces to the arena.
+static _Thread_local struct {
+    struct td_arena *arena; // NULL outside a parse
+    jmp_buf escape;
+} parsing;
 
 static void *allocate(size_t bytes) {
-    void *block = td_alloc(bytes);
+    if (!parsing.arena)
+        return td_alloc(bytes);
+    void *block = td_arena_alloc(parsing.arena, bytes, 1);
     if (!block)
-        refused_bytes = bytes;
+        longjmp(parsing.escape, 1);
     return block;
 }
 
-void td_json_configure(void) {
-    json_set_alloc_funcs(allocate, td_free);
+static void release(void *block) {
+    if (!parsing.arena)
+        td_free(block);
+}
+
+// Before main, so that no value can be made with one allocator and freed with the other.
+__attribute__((constructor)) static void configure_jansson(void) {
+    json_set_alloc_funcs(allocate, release);
     json_object_seed(0);
 }
 
-td_status td_json_parse(const char *text, size_t length, json_t **root, json_error_t *problem,
-                        td_error *error) {
-    refused_bytes = 0;
-    json_t *parsed = json_loadb(text, length, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, problem);
-    if (refused_bytes) {
-        json_decref(parsed);
-        return td_out_of_memory(error, refused_bytes);
+td_status td_json_parse(const char *text, size_t length, struct td_arena *arena, json_t **root,
+                        json_error_t *problem, td_error *error) {
+    if (setjmp(parsing.escape)) {
+        parsing.arena = NULL;
+        return td_out_of_memory(error, length);
     }
-    *root = parsed;
-    return parsed ? TD_OK : TD_INVALID_ARGUMENT;
+    parsing.arena = arena;
+    *root = json_loadb(text, length, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, problem);
+    parsing.arena = NULL;
+    return *root ? TD_OK : TD_INVALID_ARGUMENT;
+}
+
+json_t *td_json_load(const char *text, size_t length) {
+    struct td_arena arena = {0};
+    json_t *root = NULL;
+    const td_status status =
+        td_json_parse(text, length, &arena, &root, &(json_error_t){0}, &(td_error){0});
+    json_t *copy = status == TD_OK ? json_deep_copy(root) : NULL;
+    td_arena_fini(&arena);
+    return copy;
 }
 
 bool td_json_read_shape(const json_t *node, int64_t lowest, struct td_shape *shape) {

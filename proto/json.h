@@ -3,16 +3,18 @@
 
 #include <jansson.h>
 
+#include "core/arena.h"
 #include "core/buffer.h"
 #include "core/value.h"
 
-// Puts jansson's memory under the limit. Call it before any other use of jansson.
-void td_json_configure(void);
+// Parses any JSON value without repeated keys. It lives in `arena`, so nothing may be added to it,
+// taken from it or released. If it is malformed, gives TD_INVALID_ARGUMENT and fills only
+// `problem`.
+TD_MUST_CHECK td_status td_json_parse(const char *text, size_t length, struct td_arena *arena,
+                                      json_t **root, json_error_t *problem, td_error *error);
 
-// Parses `text`, which may be any JSON value without repeated keys. Gives TD_INVALID_ARGUMENT with
-// only `problem` filled if it is malformed.
-TD_MUST_CHECK td_status td_json_parse(const char *text, size_t length, json_t **root,
-                                      json_error_t *problem, td_error *error);
+// For the program's own texts: an ordinary jansson value, or NULL when out of memory.
+json_t *td_json_load(const char *text, size_t length);
 
 // Reads an array of dimensions, none below `lowest`. Returns whether `node` is one.
 bool td_json_read_shape(const json_t *node, int64_t lowest, struct td_shape *shape);

@@ -169,7 +169,8 @@ static td_status find_data(struct td_message *message, const struct td_place *pl
 // Reads {"dtype", "shape", "data"}, where `data` is absent if the tensor was lifted out.
 static td_status read_tensor_object(struct td_message *message, const struct td_place *place,
                                     td_dtype *dtype, struct td_operand *operand) {
-    static const char *const fields[] = {"dtype", "shape", "data", "name", "version", NULL};
+    static const char *const fields[] = {"dtype", "shape",   "data", "shard",
+                                         "name",  "version", NULL};
     struct td_place field;
     TD_TRY(td_message_check_fields(message, place, fields));
     td_place_enter(&field, place, "dtype");

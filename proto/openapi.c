@@ -1,6 +1,7 @@
 // GET /openapi.json: proto/openapi.json, plus all that follows from the program's tables.
 #include "core/ops/table.h"
 #include "proto/describe.h"
+#include "proto/json.h"
 #include "proto/signature.h"
 
 static const unsigned char fixed_part[] = {
@@ -80,8 +81,8 @@ static json_t *on_both_wires(json_t *as_json) {
 static json_t *request_body(const struct td_op *op) {
     json_t *schema =
         td_json_with_field(reference("schemas", op->name), "unevaluatedProperties", json_false());
-    json_t *as_json =
-        json_pack("{so so}", "schema", schema, "example", json_loads(op->example, 0, NULL));
+    json_t *as_json = json_pack("{so so}", "schema", schema, "example",
+                                td_json_load(op->example, strlen(op->example)));
     return json_pack("{sb so}", "required", true, "content", on_both_wires(as_json));
 }
 
@@ -143,7 +144,7 @@ static json_t *generated_part(void) {
 }
 
 td_status td_describe_openapi(struct td_buffer *out, td_error *error) {
-    json_t *document = json_loadb((const char *)fixed_part, sizeof fixed_part, 0, NULL);
+    json_t *document = td_json_load((const char *)fixed_part, sizeof fixed_part);
     json_t *generated = generated_part();
     if (json_object_update_recursive(document, generated) != 0) {
         json_decref(document);

@@ -102,7 +102,7 @@ static td_status read_metadata(struct td_safetensors_reader *reader, json_t *nod
 
 static td_status list_tensors(struct td_safetensors_reader *reader, td_error *error) {
     const size_t entries = json_object_size(reader->header);
-    reader->tensors = td_calloc(entries, sizeof *reader->tensors);
+    reader->tensors = td_arena_alloc(&reader->arena, entries, sizeof *reader->tensors);
     if (!reader->tensors)
         return td_out_of_memory(error, entries * sizeof *reader->tensors);
     const char *name;
@@ -124,8 +124,8 @@ static json_t *place_of(const json_t *entry) {
 
 static td_status read_header(struct td_safetensors_reader *reader, td_error *error) {
     json_error_t problem;
-    const td_status status =
-        td_json_parse(reader->header_text, reader->header_bytes, &reader->header, &problem, error);
+    const td_status status = td_json_parse(reader->header_text, reader->header_bytes,
+                                           &reader->arena, &reader->header, &problem, error);
     td_free(reader->header_text);
     reader->header_text = NULL;
     if (status == TD_INVALID_ARGUMENT)
@@ -240,9 +240,8 @@ struct td_tensor *td_safetensors_take(struct td_safetensors_reader *reader, cons
 void td_safetensors_reader_fini(struct td_safetensors_reader *reader) {
     for (size_t i = 0; i < reader->count; i++)
         td_tensor_unref(reader->tensors[i].tensor);
-    td_free(reader->tensors);
     td_free(reader->header_text);
-    json_decref(reader->header);
+    td_arena_fini(&reader->arena);
     *reader = (struct td_safetensors_reader){0};
 }
 

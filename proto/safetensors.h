@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 
+#include "core/arena.h"
 #include "core/buffer.h"
 #include "core/tensor.h"
 
@@ -25,6 +26,7 @@ struct td_safetensors_reader {
     size_t expected_bytes;
     uint64_t header_bytes;
     char *header_text;
+    struct td_arena arena; // holds the header and the list of tensors
     json_t *header;
     json_t *metadata;                // an object of strings, or NULL
     struct td_named_tensor *tensors; // in the file's order

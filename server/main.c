@@ -3,7 +3,6 @@
 
 #include "core/kernels/isa.h"
 #include "core/memory.h"
-#include "proto/json.h"
 #include "server/http/http.h"
 #include "server/log.h"
 
@@ -71,7 +70,6 @@ static td_status serve(struct td_service *service, td_error *error) {
 
 static td_status run(const struct td_config *config, td_error *error) {
     td_memory_configure(config->max_memory);
-    td_json_configure();
     TD_TRY(td_isa_select(config->isa, error));
     if (config->check)
         return td_storage_check(config->data_dir, error);
