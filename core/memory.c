@@ -16,11 +16,10 @@ enum {
     MAPPED_FROM = 2 * HUGE_PAGE,
     // A thread settles its count with the others' when it has drifted by this much.
     DRIFT = 64 << 10,
-    SMALL_BELOW = 32 << 10,
-    HEADROOM = 8 << 20,
     // A fresh mapping costs a pass over memory to zero it, so this many freed ones are kept.
     SPARE_COUNT = 8,
     SPARE_BYTES = 1 << 30,
+    MOST_HEADROOM = 256 << 20,
 };
 
 struct header {
@@ -95,14 +94,11 @@ bool td_memory_reserve(size_t bytes) {
         unsettled += (ptrdiff_t)bytes;
         return true;
     }
-    // Small blocks have some room to themselves, so that a full server can still be asked to
-    // delete.
-    const size_t ceiling = bytes < SMALL_BELOW ? limit : limit - MIN(limit / 16, HEADROOM);
     do {
         used += unsettled;
         unsettled = 0;
         ptrdiff_t seen = used;
-        while (seen <= (ptrdiff_t)ceiling - (ptrdiff_t)bytes) {
+        while (seen <= (ptrdiff_t)(limit - bytes)) {
             if (atomic_compare_exchange_weak(&used, &seen, seen + (ptrdiff_t)bytes))
                 return true;
         }
@@ -203,6 +199,10 @@ size_t td_memory_limit(void) {
 
 size_t td_memory_used(void) {
     return (size_t)MAX(used + unsettled - (ptrdiff_t)spare_bytes, 0);
+}
+
+bool td_memory_is_full(void) {
+    return td_memory_used() > limit - MIN(limit / 16, MOST_HEADROOM);
 }
 
 void td_memory_trim(void) {

@@ -87,6 +87,7 @@ static td_status execute(struct td_exchange *exchange) {
     const struct td_terms terms = {
         .budget = exchange->on_worker ? TD_UNLIMITED : (struct td_budget){LOOP_BUDGET},
         .max_result_bytes = exchange->service->config->max_result,
+        .leaves_headroom = true,
         .as_text = as_text,
         .streams = !as_text,
     };

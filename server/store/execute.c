@@ -143,9 +143,32 @@ static bool has_changes(const struct td_transaction *transaction) {
     return needs_receipt(transaction);
 }
 
+static bool has_grown(const struct td_hold *hold) {
+    const struct td_summary *before = &hold->variable->published_summary;
+    struct td_summary after;
+    td_value_summarize(hold->variable->value, &after);
+    return after.bytes > before->bytes || after.length > before->length ||
+           (after.dtype && !before->dtype);
+}
+
+static td_status check_headroom(const struct td_transaction *transaction) {
+    if (!transaction->terms.leaves_headroom || !td_memory_is_full())
+        return TD_OK;
+    for (size_t i = 0; i < transaction->hold_count; i++) {
+        const struct td_hold *hold = &transaction->holds[i];
+        if (hold->changed && has_grown(hold))
+            return td_fail(transaction->error, TD_RESOURCE_EXHAUSTED,
+                           "out of memory: storing \"%s\" would leave too little of --max-memory "
+                           "to serve requests",
+                           hold->variable->name);
+    }
+    return TD_OK;
+}
+
 // The last thing that can fail.
 static td_status write_down(struct td_transaction *transaction, uint64_t *position) {
     struct td_store *store = transaction->store;
+    TD_TRY(check_headroom(transaction));
     if (needs_receipt(transaction))
         TD_TRY(td_receipts_draft(store->receipts, &transaction->claim, transaction->request,
                                  transaction->results, transaction->error));

@@ -36,6 +36,7 @@ struct td_terms {
     // With a limited budget the executor also waits for no lock or disk: it gives TD_WOULD_BLOCK.
     struct td_budget budget;
     size_t max_result_bytes; // of the data copied into the results; 0 for no limit
+    bool leaves_headroom;    // variables may not grow once td_memory_is_full
     bool as_text;            // the results will be JSON, which is larger and slower to make
     bool streams;            // a large variable's data may come as a source
 };
