@@ -1,0 +1,131 @@
+#include "server/store/view.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "core/memory.h"
+#include "support/suite.h"
+
+// Spans several chunks, and ends in the middle of a cache line.
+enum { BYTES = (1 << 20) + 37 };
+
+struct range {
+    size_t offset;
+    size_t bytes;
+};
+
+static struct td_tensor *tensor;
+static char *original;
+static struct td_view *views;
+static uint64_t seed;
+
+static void touch_range(const struct td_frame *frame, td_range_visitor *visit, void *context) {
+    const struct range *range = frame->plan;
+    visit(context, range->offset, range->bytes);
+}
+
+static td_status overwrite(struct range range) {
+    static const struct td_op op = {.touch = touch_range};
+    TD_TRY(td_views_preserve(&views, tensor, &(struct td_frame){&op, .plan = &range}, &error));
+    memset((char *)tensor->data + range.offset, (int)next_random(&seed), range.bytes);
+    return TD_OK;
+}
+
+static void overwrite_somewhere(void) {
+    const size_t offset = next_random(&seed) % BYTES;
+    const size_t bytes = next_random(&seed) % (1U << next_random(&seed) % 19);
+    assert_ok(overwrite((struct range){offset, MIN(bytes, BYTES - offset)}));
+}
+
+static void set_up(void) {
+    assert_ok(td_tensor_create(TD_UINT8, &(struct td_shape){1, {BYTES}}, &tensor, &error));
+    original = malloc(BYTES);
+    for (size_t i = 0; i < BYTES; i++)
+        original[i] = (char)next_random(&seed);
+    memcpy(tensor->data, original, BYTES);
+}
+
+static void tear_down(void) {
+    td_views_abandon(&views);
+    td_tensor_unref(tensor);
+    free(original);
+    ck_assert_uint_eq(td_memory_used(), 0);
+}
+
+static struct td_source *open_source(enum td_view_kind kind) {
+    return td_view_source(td_view_open(&views, tensor, kind));
+}
+
+static bool refuse(void) {
+    return false;
+}
+
+START_TEST(a_view_reads_as_it_was_while_writes_go_on) {
+    seed = (uint64_t)_i;
+    struct td_source *source = open_source(TD_VIEW_FIRM);
+    char *seen = malloc(BYTES);
+    for (size_t done = 0, step; done < BYTES; done += step) {
+        for (int i = 0; i < 20; i++)
+            overwrite_somewhere();
+        step = next_random(&seed) % 100000;
+        step = MIN(step, BYTES - done);
+        assert_ok(source->read(source, seen + done, step, &error));
+    }
+    ck_assert(memcmp(seen, original, BYTES) == 0);
+    source->close(source);
+    free(seen);
+}
+END_TEST
+
+START_TEST(a_view_restores_the_tensor) {
+    seed = (uint64_t)_i;
+    struct td_view *view = td_view_open(&views, tensor, TD_VIEW_FIRM);
+    for (int i = 0; i < 200; i++)
+        overwrite_somewhere();
+    assert_ok(overwrite((struct range){BYTES - 5, 5}));
+    td_view_restore(view);
+    ck_assert(memcmp(tensor->data, original, BYTES) == 0);
+    td_view_source(view)->close(td_view_source(view));
+}
+END_TEST
+
+START_TEST(what_has_been_read_is_not_saved) {
+    struct td_source *source = open_source(TD_VIEW_FIRM);
+    assert_ok(source->read(source, original, BYTES / 2, &error));
+    td_memory_set_gate(refuse);
+    assert_ok(overwrite((struct range){0, BYTES / 2 - 64}));
+    td_memory_set_gate(NULL);
+    source->close(source);
+}
+END_TEST
+
+START_TEST(without_memory_a_firm_view_refuses_the_write) {
+    struct td_source *source = open_source(TD_VIEW_FIRM);
+    td_memory_set_gate(refuse);
+    assert_fails(overwrite((struct range){0, 8}), TD_RESOURCE_EXHAUSTED, "--max-memory");
+    td_memory_set_gate(NULL);
+    char seen[8];
+    assert_ok(source->read(source, seen, sizeof seen, &error));
+    ck_assert_mem_eq(seen, original, sizeof seen);
+    source->close(source);
+}
+END_TEST
+
+START_TEST(without_memory_a_download_gives_way) {
+    struct td_source *source = open_source(TD_VIEW_YIELDING);
+    td_memory_set_gate(refuse);
+    assert_ok(overwrite((struct range){0, 8}));
+    td_memory_set_gate(NULL);
+    assert_fails(source->read(source, original, 8, &error), TD_RESOURCE_EXHAUSTED, "download");
+    source->close(source);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_loop_test(tests, a_view_reads_as_it_was_while_writes_go_on, 0, 10);
+    tcase_add_loop_test(tests, a_view_restores_the_tensor, 0, 10);
+    tcase_add_test(tests, what_has_been_read_is_not_saved);
+    tcase_add_test(tests, without_memory_a_firm_view_refuses_the_write);
+    tcase_add_test(tests, without_memory_a_download_gives_way);
+}
