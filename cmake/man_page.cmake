@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.22)
 
 execute_process(COMMAND ${PROGRAM} --help OUTPUT_VARIABLE help COMMAND_ERROR_IS_FATAL ANY)
 string(REGEX MATCH "(\n  --[^\n]*)+" OPTIONS "${help}")
-string(REGEX REPLACE "\n  (--[a-z-]+)( [A-Z:]+)?  +" "\n.TP\n\\\\fB\\1\\\\fI\\2\\\\fR\n"
+string(REGEX REPLACE "\n  (--[a-z-]+)( [A-Z:]*) +" "\n.TP\n\\\\fB\\1\\\\fI\\2\\\\fR\n"
        OPTIONS "${OPTIONS}")
 string(REPLACE "-" "\\-" OPTIONS "${OPTIONS}")
 string(STRIP "${OPTIONS}" OPTIONS)
