@@ -3,8 +3,6 @@
 import importlib
 from types import ModuleType
 
-from ml_dtypes import bfloat16
-
 from tensord._batch import Batch, Pending
 from tensord._client import Client, connect
 from tensord._handles import StoredList, Variable
@@ -53,7 +51,6 @@ __all__ = [
     "Unavailable",
     "UnsupportedOnShards",
     "Variable",
-    "bfloat16",
     "connect",
 ]
 

@@ -12,13 +12,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
-
 from tensord._cache import Cache
 from tensord._connection import Connection
 from tensord._handles import StoredList, Variable
 from tensord._safetensors import Entry, parse_header, read_header
-from tensord._values import Array, DType, Shape, TensorList
+from tensord._values import Array, DType, Shape, TensorList, dtype_named
 from tensord.errors import ProtocolError
 
 if TYPE_CHECKING:
@@ -75,10 +73,13 @@ def handle_maker(description: Document) -> Callable[[Backend, int], Variable | S
     """Makes handles, given their version, for what the server described."""
     name = description["name"]
     if "element_dtype" in description:
-        dtype, partial_shape = np.dtype(description["element_dtype"]), _element_shape(description)
+        dtype, partial_shape = (
+            dtype_named(description["element_dtype"]),
+            _element_shape(description),
+        )
         return lambda backend, version: StoredList(backend, name, version, dtype, partial_shape)
     shard = description.get("shard")
-    dtype, shape = np.dtype(description["dtype"]), tuple((shard or description)["shape"])
+    dtype, shape = dtype_named(description["dtype"]), tuple((shard or description)["shape"])
     sharded = shard is not None
     return lambda backend, version: Variable(backend, name, version, dtype, shape, sharded)
 
@@ -135,7 +136,7 @@ def _output_builder(node: Document | int, numbers: Iterator[int]) -> Builder:
 
 def _list_value(node: Document, arrays: Sequence[Array]) -> TensorList:
     elements = [None if number is None else arrays[number] for number in node["elements"]]
-    return TensorList(np.dtype(node["element_dtype"]), _element_shape(node), elements)
+    return TensorList(dtype_named(node["element_dtype"]), _element_shape(node), elements)
 
 
 def _element_shape(node: Document) -> Shape | int:

@@ -96,7 +96,7 @@ class Variable(Handle[Array]):
         return True
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.read())
+        yield from self.read()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:

@@ -36,7 +36,7 @@ class Points:
 
 def read(backend: Backend, variable: Variable, index: Any) -> Any:
     if not variable.shape:
-        return variable.read()[index]
+        return variable.read()[index].copy()
     items = _items(index)
     selection = _select(variable.shape, items)
     if isinstance(selection, Slices):
@@ -179,7 +179,7 @@ def _select_points(shape: Shape, items: list[Any], adjacent: bool) -> Points:
             lengths.append(1)
         elif isinstance(item, slice):
             steps = range(shape[axis])[item]
-            sources.append((np.arange(steps.start, steps.stop, steps.step), len(lengths)))
+            sources.append((np.arange(*as_slice(steps).indices(shape[axis])), len(lengths)))
             lengths.append(len(steps))
         else:
             positions = _positions(item, shape, axis)
@@ -187,18 +187,21 @@ def _select_points(shape: Shape, items: list[Any], adjacent: bool) -> Points:
             group_shapes.append(positions[0].shape if positions else (int(item),))
             group_start = len(lengths) if adjacent else 0
     try:
-        group = np.broadcast_shapes(*group_shapes)
+        group = np.broadcast_shapes(*group_shapes) if len(group_shapes) > 1 else group_shapes[0]
     except ValueError:
         raise IndexError(f"index arrays of shapes {group_shapes} do not broadcast") from None
 
     leading = (*lengths[:group_start], *group, *lengths[group_start:])
     coordinates = []
-    for array, place in sources:
+    for axis, (array, place) in enumerate(sources):
         if place is None:
+            # As in NumPy, positions that are broadcast away to nothing are not checked.
+            if all(group) or not array.ndim:
+                array = _from_start(array, axis, shape[axis])
             axes_after = len(lengths) - group_start
         else:
             axes_after = len(lengths) - place - 1 + (len(group) if place < group_start else 0)
-        array = array.reshape(array.shape + (1,) * axes_after)
+        array = array.astype(np.int64, copy=False).reshape(array.shape + (1,) * axes_after)
         coordinates.append(array if array.shape == leading else np.broadcast_to(array, leading))
     return Points(leading + shape[depth:], coordinates)
 
@@ -206,17 +209,20 @@ def _select_points(shape: Shape, items: list[Any], adjacent: bool) -> Points:
 def _positions(item: Array | int, shape: Shape, axis: int) -> list[Array]:
     """What an integer, an array or a mask selects on each axis that it takes."""
     array = np.asarray(item)
-    if _is_mask(array):
-        expected = shape[axis : axis + array.ndim]
-        if array.shape != expected:
-            raise IndexError(f"the mask at axis {axis} has shape {array.shape}, not {expected}")
-        return list(array.nonzero()) if array.ndim else []
-    lowest = 0
-    if array.size:
-        lowest = int(np.min(array))
-        _check_bounds(lowest, int(np.max(array)), axis, shape[axis])
-    array = array.astype(np.int64, copy=False)
-    return [np.asarray(array % shape[axis]) if lowest < 0 else array]
+    if not _is_mask(array):
+        return [array]
+    expected = shape[axis : axis + array.ndim]
+    if array.shape != expected:
+        raise IndexError(f"the mask at axis {axis} has shape {array.shape}, not {expected}")
+    return list(array.nonzero()) if array.ndim else []
+
+
+def _from_start(positions: Array, axis: int, size: int) -> Array:
+    """Checked positions, none of which counts from the end."""
+    lowest = int(positions.min())
+    _check_bounds(lowest, int(positions.max()), axis, size)
+    positions = positions.astype(np.int64, copy=False)
+    return np.asarray(positions % size) if lowest < 0 else positions
 
 
 def _check_bounds(lowest: int, highest: int, axis: int, size: int) -> None:

@@ -4,6 +4,8 @@
 
 from typing import Generic, Literal, TypeVar
 
+from numpy.typing import DTypeLike
+
 from tensord._op import ListLike, OpRunner, TensorLike, VariableLike, op
 
 TensorResult = TypeVar("TensorResult")
@@ -26,20 +28,20 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         self,
         *,
         ref: VariableLike,
-        value: TensorLike | None = None,
-        validate_shape: bool | None = None,
-        use_locking: bool | None = None,
+        value: TensorLike,
+        validate_shape: bool = True,
+        use_locking: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """Assign.
+        """Overwrites a variable.
 
         Args:
-            ref: .
-            value: .
-            validate_shape: .
-            use_locking: .
+            ref: The variable to overwrite.
+            value: Its new value.
+            validate_shape: If false, the variable takes the shape of value.
+            use_locking: Ignored: every op is atomic.
 
         Returns:
             output_ref
@@ -50,18 +52,18 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         self,
         *,
         ref: VariableLike,
-        value: TensorLike | None = None,
-        use_locking: bool | None = None,
+        value: TensorLike,
+        use_locking: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """AssignAdd.
+        """Adds a tensor to a variable.
 
         Args:
-            ref: .
-            value: .
-            use_locking: .
+            ref: The variable to change.
+            value: A tensor of the same shape.
+            use_locking: Ignored: every op is atomic.
 
         Returns:
             output_ref
@@ -72,18 +74,18 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         self,
         *,
         ref: VariableLike,
-        value: TensorLike | None = None,
-        use_locking: bool | None = None,
+        value: TensorLike,
+        use_locking: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """AssignSub.
+        """Subtracts a tensor from a variable.
 
         Args:
-            ref: .
-            value: .
-            use_locking: .
+            ref: The variable to change.
+            value: A tensor of the same shape.
+            use_locking: Ignored: every op is atomic.
 
         Returns:
             output_ref
@@ -93,19 +95,19 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def Gather(
         self,
         *,
-        params: TensorLike | None = None,
-        indices: TensorLike | None = None,
-        validate_indices: bool | None = None,
+        params: TensorLike,
+        indices: TensorLike,
+        validate_indices: bool = True,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> TensorResult:
-        """Gather.
+        """Reads rows of a tensor.
 
         Args:
-            params: .
-            indices: .
-            validate_indices: .
+            params: The tensor to read.
+            indices: Row numbers, in any shape.
+            validate_indices: Ignored: indices are always checked.
 
         Returns:
             output
@@ -115,21 +117,21 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def GatherV2(
         self,
         *,
-        params: TensorLike | None = None,
-        indices: TensorLike | None = None,
-        axis: TensorLike | None = None,
-        batch_dims: int | None = None,
+        params: TensorLike,
+        indices: TensorLike,
+        axis: int,
+        batch_dims: int = 0,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> TensorResult:
-        """GatherV2.
+        """Reads slices of a tensor along any axis.
 
         Args:
-            params: .
-            indices: .
-            axis: .
-            batch_dims: .
+            params: The tensor to read.
+            indices: Positions along the axis, in any shape.
+            axis: The axis; a negative one counts from the end.
+            batch_dims: How many leading dimensions params and indices share.
 
         Returns:
             output
@@ -139,19 +141,19 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def GatherNd(
         self,
         *,
-        params: TensorLike | None = None,
-        indices: TensorLike | None = None,
-        bad_indices_policy: TensorLike | None = None,
+        params: TensorLike,
+        indices: TensorLike,
+        bad_indices_policy: Literal["", "DEFAULT", "ERROR", "IGNORE"] = "",
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> TensorResult:
-        """GatherNd.
+        """Reads elements or slices of a tensor by their positions.
 
         Args:
-            params: .
-            indices: .
-            bad_indices_policy: .
+            params: The tensor to read.
+            indices: Positions in params, each along the last dimension.
+            bad_indices_policy: IGNORE gives zeros for positions that are out of range.
 
         Returns:
             output
@@ -161,21 +163,21 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def SparseSegmentSum(
         self,
         *,
-        data: TensorLike | None = None,
-        indices: TensorLike | None = None,
-        segment_ids: TensorLike | None = None,
-        sparse_gradient: bool | None = None,
+        data: TensorLike,
+        indices: TensorLike,
+        segment_ids: TensorLike,
+        sparse_gradient: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> TensorResult:
-        """SparseSegmentSum.
+        """Sums groups of rows of a tensor.
 
         Args:
-            data: .
-            indices: .
-            segment_ids: .
-            sparse_gradient: .
+            data: The tensor to read.
+            indices: A vector of row numbers.
+            segment_ids: The output row for each index, sorted. Rows that get none are zero.
+            sparse_gradient: Ignored: it concerns gradients only.
 
         Returns:
             output
@@ -185,21 +187,21 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def SparseSegmentMean(
         self,
         *,
-        data: TensorLike | None = None,
-        indices: TensorLike | None = None,
-        segment_ids: TensorLike | None = None,
-        sparse_gradient: bool | None = None,
+        data: TensorLike,
+        indices: TensorLike,
+        segment_ids: TensorLike,
+        sparse_gradient: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> TensorResult:
-        """SparseSegmentMean.
+        """Averages groups of rows of a tensor.
 
         Args:
-            data: .
-            indices: .
-            segment_ids: .
-            sparse_gradient: .
+            data: The tensor to read.
+            indices: A vector of row numbers.
+            segment_ids: The output row for each index, sorted. Rows that get none are zero.
+            sparse_gradient: Ignored: it concerns gradients only.
 
         Returns:
             output
@@ -209,21 +211,21 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def SparseSegmentSqrtN(
         self,
         *,
-        data: TensorLike | None = None,
-        indices: TensorLike | None = None,
-        segment_ids: TensorLike | None = None,
-        sparse_gradient: bool | None = None,
+        data: TensorLike,
+        indices: TensorLike,
+        segment_ids: TensorLike,
+        sparse_gradient: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> TensorResult:
-        """SparseSegmentSqrtN.
+        """Sums groups of rows of a tensor, and divides each by the root of its size.
 
         Args:
-            data: .
-            indices: .
-            segment_ids: .
-            sparse_gradient: .
+            data: The tensor to read.
+            indices: A vector of row numbers.
+            segment_ids: The output row for each index, sorted. Rows that get none are zero.
+            sparse_gradient: Ignored: it concerns gradients only.
 
         Returns:
             output
@@ -234,20 +236,20 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         self,
         *,
         ref: VariableLike,
-        indices: TensorLike | None = None,
-        updates: TensorLike | None = None,
-        use_locking: bool | None = None,
+        indices: TensorLike,
+        updates: TensorLike,
+        use_locking: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """ScatterUpdate.
+        """Overwrites rows of a variable.
 
         Args:
-            ref: .
-            indices: .
-            updates: .
-            use_locking: .
+            ref: The variable to change.
+            indices: Row numbers, in any shape. Repeats apply in order.
+            updates: A row for each index, or one scalar for all of their elements.
+            use_locking: Ignored: every op is atomic.
 
         Returns:
             output_ref
@@ -258,20 +260,20 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         self,
         *,
         ref: VariableLike,
-        indices: TensorLike | None = None,
-        updates: TensorLike | None = None,
-        use_locking: bool | None = None,
+        indices: TensorLike,
+        updates: TensorLike,
+        use_locking: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """ScatterAdd.
+        """Adds to rows of a variable.
 
         Args:
-            ref: .
-            indices: .
-            updates: .
-            use_locking: .
+            ref: The variable to change.
+            indices: Row numbers, in any shape. Repeats apply in order.
+            updates: A row for each index, or one scalar for all of their elements.
+            use_locking: Ignored: every op is atomic.
 
         Returns:
             output_ref
@@ -282,20 +284,20 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         self,
         *,
         ref: VariableLike,
-        indices: TensorLike | None = None,
-        updates: TensorLike | None = None,
-        use_locking: bool | None = None,
+        indices: TensorLike,
+        updates: TensorLike,
+        use_locking: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """ScatterSub.
+        """Subtracts from rows of a variable.
 
         Args:
-            ref: .
-            indices: .
-            updates: .
-            use_locking: .
+            ref: The variable to change.
+            indices: Row numbers, in any shape. Repeats apply in order.
+            updates: A row for each index, or one scalar for all of their elements.
+            use_locking: Ignored: every op is atomic.
 
         Returns:
             output_ref
@@ -306,20 +308,20 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         self,
         *,
         ref: VariableLike,
-        indices: TensorLike | None = None,
-        updates: TensorLike | None = None,
-        use_locking: bool | None = None,
+        indices: TensorLike,
+        updates: TensorLike,
+        use_locking: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """ScatterMul.
+        """Multiplies rows of a variable.
 
         Args:
-            ref: .
-            indices: .
-            updates: .
-            use_locking: .
+            ref: The variable to change.
+            indices: Row numbers, in any shape. Repeats apply in order.
+            updates: A row for each index, or one scalar for all of their elements.
+            use_locking: Ignored: every op is atomic.
 
         Returns:
             output_ref
@@ -330,20 +332,20 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         self,
         *,
         ref: VariableLike,
-        indices: TensorLike | None = None,
-        updates: TensorLike | None = None,
-        use_locking: bool | None = None,
+        indices: TensorLike,
+        updates: TensorLike,
+        use_locking: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """ScatterDiv.
+        """Divides rows of a variable. Integer quotients are truncated.
 
         Args:
-            ref: .
-            indices: .
-            updates: .
-            use_locking: .
+            ref: The variable to change.
+            indices: Row numbers, in any shape. Repeats apply in order.
+            updates: A row for each index, or one scalar for all of their elements.
+            use_locking: Ignored: every op is atomic.
 
         Returns:
             output_ref
@@ -354,20 +356,20 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         self,
         *,
         ref: VariableLike,
-        indices: TensorLike | None = None,
-        updates: TensorLike | None = None,
-        use_locking: bool | None = None,
+        indices: TensorLike,
+        updates: TensorLike,
+        use_locking: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """ScatterMin.
+        """Lowers elements in rows of a variable to at most the updates.
 
         Args:
-            ref: .
-            indices: .
-            updates: .
-            use_locking: .
+            ref: The variable to change.
+            indices: Row numbers, in any shape. Repeats apply in order.
+            updates: A row for each index, or one scalar for all of their elements.
+            use_locking: Ignored: every op is atomic.
 
         Returns:
             output_ref
@@ -378,20 +380,20 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         self,
         *,
         ref: VariableLike,
-        indices: TensorLike | None = None,
-        updates: TensorLike | None = None,
-        use_locking: bool | None = None,
+        indices: TensorLike,
+        updates: TensorLike,
+        use_locking: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """ScatterMax.
+        """Raises elements in rows of a variable to at least the updates.
 
         Args:
-            ref: .
-            indices: .
-            updates: .
-            use_locking: .
+            ref: The variable to change.
+            indices: Row numbers, in any shape. Repeats apply in order.
+            updates: A row for each index, or one scalar for all of their elements.
+            use_locking: Ignored: every op is atomic.
 
         Returns:
             output_ref
@@ -402,22 +404,22 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         self,
         *,
         ref: VariableLike,
-        indices: TensorLike | None = None,
-        updates: TensorLike | None = None,
-        use_locking: bool | None = None,
-        bad_indices_policy: TensorLike | None = None,
+        indices: TensorLike,
+        updates: TensorLike,
+        use_locking: bool = False,
+        bad_indices_policy: Literal["", "DEFAULT", "ERROR", "IGNORE"] = "",
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """ScatterNdUpdate.
+        """Overwrites elements or slices of a variable.
 
         Args:
-            ref: .
-            indices: .
-            updates: .
-            use_locking: .
-            bad_indices_policy: .
+            ref: The variable to change.
+            indices: Positions in ref, each along the last dimension. Repeats apply in order.
+            updates: An element or a slice for each position.
+            use_locking: Ignored: every op is atomic.
+            bad_indices_policy: IGNORE skips positions that are out of range.
 
         Returns:
             output_ref
@@ -428,22 +430,22 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         self,
         *,
         ref: VariableLike,
-        indices: TensorLike | None = None,
-        updates: TensorLike | None = None,
-        use_locking: bool | None = None,
-        bad_indices_policy: TensorLike | None = None,
+        indices: TensorLike,
+        updates: TensorLike,
+        use_locking: bool = False,
+        bad_indices_policy: Literal["", "DEFAULT", "ERROR", "IGNORE"] = "",
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """ScatterNdAdd.
+        """Adds to elements or slices of a variable.
 
         Args:
-            ref: .
-            indices: .
-            updates: .
-            use_locking: .
-            bad_indices_policy: .
+            ref: The variable to change.
+            indices: Positions in ref, each along the last dimension. Repeats apply in order.
+            updates: An element or a slice for each position.
+            use_locking: Ignored: every op is atomic.
+            bad_indices_policy: IGNORE skips positions that are out of range.
 
         Returns:
             output_ref
@@ -454,22 +456,22 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         self,
         *,
         ref: VariableLike,
-        indices: TensorLike | None = None,
-        updates: TensorLike | None = None,
-        use_locking: bool | None = None,
-        bad_indices_policy: TensorLike | None = None,
+        indices: TensorLike,
+        updates: TensorLike,
+        use_locking: bool = False,
+        bad_indices_policy: Literal["", "DEFAULT", "ERROR", "IGNORE"] = "",
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """ScatterNdSub.
+        """Subtracts from elements or slices of a variable.
 
         Args:
-            ref: .
-            indices: .
-            updates: .
-            use_locking: .
-            bad_indices_policy: .
+            ref: The variable to change.
+            indices: Positions in ref, each along the last dimension. Repeats apply in order.
+            updates: An element or a slice for each position.
+            use_locking: Ignored: every op is atomic.
+            bad_indices_policy: IGNORE skips positions that are out of range.
 
         Returns:
             output_ref
@@ -479,31 +481,31 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def StridedSlice(
         self,
         *,
-        input: TensorLike | None = None,
-        begin: TensorLike | None = None,
-        end: TensorLike | None = None,
+        input: TensorLike,
+        begin: TensorLike,
+        end: TensorLike,
         strides: TensorLike | None = None,
-        begin_mask: int | None = None,
-        end_mask: int | None = None,
-        ellipsis_mask: int | None = None,
-        new_axis_mask: int | None = None,
-        shrink_axis_mask: int | None = None,
+        begin_mask: int = 0,
+        end_mask: int = 0,
+        ellipsis_mask: int = 0,
+        new_axis_mask: int = 0,
+        shrink_axis_mask: int = 0,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> TensorResult:
-        """StridedSlice.
+        """Reads a slice of a tensor, as NumPy's basic indexing does.
 
         Args:
-            input: .
-            begin: .
-            end: .
-            strides: .
-            begin_mask: .
-            end_mask: .
-            ellipsis_mask: .
-            new_axis_mask: .
-            shrink_axis_mask: .
+            input: The tensor to read.
+            begin: Where each term starts. Negative values count from the end.
+            end: Where each term stops, exclusive.
+            strides: Each term's step; ones by default.
+            begin_mask: Bit i makes term i start from the first element in its direction.
+            end_mask: Bit i makes term i run to the last element in its direction.
+            ellipsis_mask: Bit i makes term i stand for all the dimensions that no other term names.
+            new_axis_mask: Bit i makes term i insert a dimension of length 1.
+            shrink_axis_mask: Bit i makes term i the single index begin[i], and drops its dimension.
 
         Returns:
             output
@@ -514,32 +516,34 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         self,
         *,
         ref: VariableLike,
-        begin: TensorLike | None = None,
-        end: TensorLike | None = None,
+        begin: TensorLike,
+        end: TensorLike,
         strides: TensorLike | None = None,
-        value: TensorLike | None = None,
-        begin_mask: int | None = None,
-        end_mask: int | None = None,
-        ellipsis_mask: int | None = None,
-        new_axis_mask: int | None = None,
-        shrink_axis_mask: int | None = None,
+        begin_mask: int = 0,
+        end_mask: int = 0,
+        ellipsis_mask: int = 0,
+        new_axis_mask: int = 0,
+        shrink_axis_mask: int = 0,
+        value: TensorLike,
+        broadcast: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """StridedSliceAssign.
+        """Overwrites a slice of a variable.
 
         Args:
-            ref: .
-            begin: .
-            end: .
-            strides: .
-            value: .
-            begin_mask: .
-            end_mask: .
-            ellipsis_mask: .
-            new_axis_mask: .
-            shrink_axis_mask: .
+            ref: The variable to change.
+            begin: Where each term starts. Negative values count from the end.
+            end: Where each term stops, exclusive.
+            strides: Each term's step; ones by default.
+            begin_mask: Bit i makes term i start from the first element in its direction.
+            end_mask: Bit i makes term i run to the last element in its direction.
+            ellipsis_mask: Bit i makes term i stand for all the dimensions that no other term names.
+            new_axis_mask: Bit i makes term i insert a dimension of length 1.
+            shrink_axis_mask: Bit i makes term i the single index begin[i], and drops its dimension.
+            value: A tensor in the shape of the slice.
+            broadcast: Whether value may be broadcast to that shape, as in NumPy.
 
         Returns:
             output_ref
@@ -550,20 +554,46 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         self,
         *,
         var: VariableLike,
-        alpha: TensorLike | None = None,
-        delta: TensorLike | None = None,
-        use_locking: bool | None = None,
+        alpha: TensorLike,
+        delta: TensorLike,
+        use_locking: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """ApplyGradientDescent.
+        """Takes a step of gradient descent.
 
         Args:
-            var: .
-            alpha: .
-            delta: .
-            use_locking: .
+            var: The weights.
+            alpha: The learning rate.
+            delta: The gradient, in the shape of var.
+            use_locking: Ignored: every op is atomic.
+
+        Returns:
+            out
+        """
+
+    @op(writes=True)
+    def SparseApplyGradientDescent(
+        self,
+        *,
+        var: VariableLike,
+        alpha: TensorLike,
+        delta: TensorLike,
+        indices: TensorLike,
+        use_locking: bool = False,
+        store_as: str | None = None,
+        if_exists: Literal["error", "replace"] | None = None,
+        if_match: str | None = None,
+    ) -> VariableResult:
+        """Takes a step of gradient descent on some rows.
+
+        Args:
+            var: The weights.
+            alpha: The learning rate.
+            delta: A row of the gradient for each index.
+            indices: A vector of row numbers. A repeated row steps each time.
+            use_locking: Ignored: every op is atomic.
 
         Returns:
             out
@@ -575,25 +605,57 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         *,
         var: VariableLike,
         accum: VariableLike,
-        lr: TensorLike | None = None,
-        grad: TensorLike | None = None,
-        momentum: TensorLike | None = None,
-        use_locking: bool | None = None,
-        use_nesterov: bool | None = None,
+        lr: TensorLike,
+        grad: TensorLike,
+        momentum: TensorLike,
+        use_nesterov: bool = False,
+        use_locking: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """ApplyMomentum.
+        """Takes a step of gradient descent with momentum.
 
         Args:
-            var: .
-            accum: .
-            lr: .
-            grad: .
-            momentum: .
-            use_locking: .
-            use_nesterov: .
+            var: The weights.
+            accum: The velocity, in the shape of var.
+            lr: The learning rate.
+            grad: The gradient, in the shape of var.
+            momentum: How much of the velocity remains after a step.
+            use_nesterov: Whether to use Nesterov's momentum.
+            use_locking: Ignored: every op is atomic.
+
+        Returns:
+            out
+        """
+
+    @op(writes=True)
+    def SparseApplyMomentum(
+        self,
+        *,
+        var: VariableLike,
+        accum: VariableLike,
+        lr: TensorLike,
+        grad: TensorLike,
+        indices: TensorLike,
+        momentum: TensorLike,
+        use_nesterov: bool = False,
+        use_locking: bool = False,
+        store_as: str | None = None,
+        if_exists: Literal["error", "replace"] | None = None,
+        if_match: str | None = None,
+    ) -> VariableResult:
+        """Takes a step of gradient descent with momentum on some rows.
+
+        Args:
+            var: The weights.
+            accum: The velocity, in the shape of var.
+            lr: The learning rate.
+            grad: A row of the gradient for each index.
+            indices: A vector of row numbers. A repeated row steps each time.
+            momentum: How much of the velocity remains after a step.
+            use_nesterov: Whether to use Nesterov's momentum.
+            use_locking: Ignored: every op is atomic.
 
         Returns:
             out
@@ -605,23 +667,53 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         *,
         var: VariableLike,
         accum: VariableLike,
-        lr: TensorLike | None = None,
-        grad: TensorLike | None = None,
-        use_locking: bool | None = None,
-        update_slots: bool | None = None,
+        lr: TensorLike,
+        grad: TensorLike,
+        update_slots: bool = True,
+        use_locking: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """ApplyAdagrad.
+        """Takes a step of Adagrad.
 
         Args:
-            var: .
-            accum: .
-            lr: .
-            grad: .
-            use_locking: .
-            update_slots: .
+            var: The weights.
+            accum: The sum of squared gradients, in the shape of var.
+            lr: The learning rate.
+            grad: The gradient, in the shape of var.
+            update_slots: If false, accum is left as it is.
+            use_locking: Ignored: every op is atomic.
+
+        Returns:
+            out
+        """
+
+    @op(writes=True)
+    def SparseApplyAdagrad(
+        self,
+        *,
+        var: VariableLike,
+        accum: VariableLike,
+        lr: TensorLike,
+        grad: TensorLike,
+        indices: TensorLike,
+        update_slots: bool = True,
+        use_locking: bool = False,
+        store_as: str | None = None,
+        if_exists: Literal["error", "replace"] | None = None,
+        if_match: str | None = None,
+    ) -> VariableResult:
+        """Takes a step of Adagrad on some rows.
+
+        Args:
+            var: The weights.
+            accum: The sum of squared gradients, in the shape of var.
+            lr: The learning rate.
+            grad: A row of the gradient for each index.
+            indices: A vector of row numbers. A repeated row steps each time.
+            update_slots: If false, accum is left as it is.
+            use_locking: Ignored: every op is atomic.
 
         Returns:
             out
@@ -633,25 +725,57 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         *,
         var: VariableLike,
         accum: VariableLike,
-        lr: TensorLike | None = None,
-        epsilon: TensorLike | None = None,
-        grad: TensorLike | None = None,
-        use_locking: bool | None = None,
-        update_slots: bool | None = None,
+        lr: TensorLike,
+        epsilon: TensorLike,
+        grad: TensorLike,
+        update_slots: bool = True,
+        use_locking: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """ApplyAdagradV2.
+        """Takes a step of Adagrad with an epsilon.
 
         Args:
-            var: .
-            accum: .
-            lr: .
-            epsilon: .
-            grad: .
-            use_locking: .
-            update_slots: .
+            var: The weights.
+            accum: The sum of squared gradients, in the shape of var.
+            lr: The learning rate.
+            epsilon: Added to the root of accum.
+            grad: The gradient, in the shape of var.
+            update_slots: If false, accum is left as it is.
+            use_locking: Ignored: every op is atomic.
+
+        Returns:
+            out
+        """
+
+    @op(writes=True)
+    def SparseApplyAdagradV2(
+        self,
+        *,
+        var: VariableLike,
+        accum: VariableLike,
+        lr: TensorLike,
+        epsilon: TensorLike,
+        grad: TensorLike,
+        indices: TensorLike,
+        update_slots: bool = True,
+        use_locking: bool = False,
+        store_as: str | None = None,
+        if_exists: Literal["error", "replace"] | None = None,
+        if_match: str | None = None,
+    ) -> VariableResult:
+        """Takes a step of Adagrad with an epsilon on some rows.
+
+        Args:
+            var: The weights.
+            accum: The sum of squared gradients, in the shape of var.
+            lr: The learning rate.
+            epsilon: Added to the root of accum.
+            grad: A row of the gradient for each index.
+            indices: A vector of row numbers. A repeated row steps each time.
+            update_slots: If false, accum is left as it is.
+            use_locking: Ignored: every op is atomic.
 
         Returns:
             out
@@ -664,198 +788,28 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         var: VariableLike,
         ms: VariableLike,
         mom: VariableLike,
-        lr: TensorLike | None = None,
-        rho: TensorLike | None = None,
-        momentum: TensorLike | None = None,
-        epsilon: TensorLike | None = None,
-        grad: TensorLike | None = None,
-        use_locking: bool | None = None,
+        lr: TensorLike,
+        rho: TensorLike,
+        momentum: TensorLike,
+        epsilon: TensorLike,
+        grad: TensorLike,
+        use_locking: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """ApplyRMSProp.
+        """Takes a step of RMSProp.
 
         Args:
-            var: .
-            ms: .
-            mom: .
-            lr: .
-            rho: .
-            momentum: .
-            epsilon: .
-            grad: .
-            use_locking: .
-
-        Returns:
-            out
-        """
-
-    @op(writes=True)
-    def ApplyAdam(
-        self,
-        *,
-        var: VariableLike,
-        m: VariableLike,
-        v: VariableLike,
-        beta1_power: TensorLike | None = None,
-        beta2_power: TensorLike | None = None,
-        lr: TensorLike | None = None,
-        beta1: TensorLike | None = None,
-        beta2: TensorLike | None = None,
-        epsilon: TensorLike | None = None,
-        grad: TensorLike | None = None,
-        use_locking: bool | None = None,
-        use_nesterov: bool | None = None,
-        store_as: str | None = None,
-        if_exists: Literal["error", "replace"] | None = None,
-        if_match: str | None = None,
-    ) -> VariableResult:
-        """ApplyAdam.
-
-        Args:
-            var: .
-            m: .
-            v: .
-            beta1_power: .
-            beta2_power: .
-            lr: .
-            beta1: .
-            beta2: .
-            epsilon: .
-            grad: .
-            use_locking: .
-            use_nesterov: .
-
-        Returns:
-            out
-        """
-
-    @op(writes=True)
-    def ApplyFtrl(
-        self,
-        *,
-        var: VariableLike,
-        accum: VariableLike,
-        linear: VariableLike,
-        grad: TensorLike | None = None,
-        lr: TensorLike | None = None,
-        l1: TensorLike | None = None,
-        l2: TensorLike | None = None,
-        lr_power: TensorLike | None = None,
-        use_locking: bool | None = None,
-        multiply_linear_by_lr: bool | None = None,
-        store_as: str | None = None,
-        if_exists: Literal["error", "replace"] | None = None,
-        if_match: str | None = None,
-    ) -> VariableResult:
-        """ApplyFtrl.
-
-        Args:
-            var: .
-            accum: .
-            linear: .
-            grad: .
-            lr: .
-            l1: .
-            l2: .
-            lr_power: .
-            use_locking: .
-            multiply_linear_by_lr: .
-
-        Returns:
-            out
-        """
-
-    @op(writes=True)
-    def SparseApplyMomentum(
-        self,
-        *,
-        var: VariableLike,
-        accum: VariableLike,
-        lr: TensorLike | None = None,
-        grad: TensorLike | None = None,
-        indices: TensorLike | None = None,
-        momentum: TensorLike | None = None,
-        use_locking: bool | None = None,
-        use_nesterov: bool | None = None,
-        store_as: str | None = None,
-        if_exists: Literal["error", "replace"] | None = None,
-        if_match: str | None = None,
-    ) -> VariableResult:
-        """SparseApplyMomentum.
-
-        Args:
-            var: .
-            accum: .
-            lr: .
-            grad: .
-            indices: .
-            momentum: .
-            use_locking: .
-            use_nesterov: .
-
-        Returns:
-            out
-        """
-
-    @op(writes=True)
-    def SparseApplyAdagrad(
-        self,
-        *,
-        var: VariableLike,
-        accum: VariableLike,
-        lr: TensorLike | None = None,
-        grad: TensorLike | None = None,
-        indices: TensorLike | None = None,
-        use_locking: bool | None = None,
-        update_slots: bool | None = None,
-        store_as: str | None = None,
-        if_exists: Literal["error", "replace"] | None = None,
-        if_match: str | None = None,
-    ) -> VariableResult:
-        """SparseApplyAdagrad.
-
-        Args:
-            var: .
-            accum: .
-            lr: .
-            grad: .
-            indices: .
-            use_locking: .
-            update_slots: .
-
-        Returns:
-            out
-        """
-
-    @op(writes=True)
-    def SparseApplyAdagradV2(
-        self,
-        *,
-        var: VariableLike,
-        accum: VariableLike,
-        lr: TensorLike | None = None,
-        epsilon: TensorLike | None = None,
-        grad: TensorLike | None = None,
-        indices: TensorLike | None = None,
-        use_locking: bool | None = None,
-        update_slots: bool | None = None,
-        store_as: str | None = None,
-        if_exists: Literal["error", "replace"] | None = None,
-        if_match: str | None = None,
-    ) -> VariableResult:
-        """SparseApplyAdagradV2.
-
-        Args:
-            var: .
-            accum: .
-            lr: .
-            epsilon: .
-            grad: .
-            indices: .
-            use_locking: .
-            update_slots: .
+            var: The weights.
+            ms: The moving mean of squared gradients, in the shape of var.
+            mom: The velocity, in the shape of var.
+            lr: The learning rate.
+            rho: The decay of ms.
+            momentum: The decay of mom.
+            epsilon: Added to ms under the root.
+            grad: The gradient, in the shape of var.
+            use_locking: Ignored: every op is atomic.
 
         Returns:
             out
@@ -868,94 +822,70 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         var: VariableLike,
         ms: VariableLike,
         mom: VariableLike,
-        lr: TensorLike | None = None,
-        rho: TensorLike | None = None,
-        momentum: TensorLike | None = None,
-        epsilon: TensorLike | None = None,
-        grad: TensorLike | None = None,
-        indices: TensorLike | None = None,
-        use_locking: bool | None = None,
-        store_as: str | None = None,
-        if_exists: Literal["error", "replace"] | None = None,
-        if_match: str | None = None,
-    ) -> VariableResult:
-        """SparseApplyRMSProp.
-
-        Args:
-            var: .
-            ms: .
-            mom: .
-            lr: .
-            rho: .
-            momentum: .
-            epsilon: .
-            grad: .
-            indices: .
-            use_locking: .
-
-        Returns:
-            out
-        """
-
-    @op(writes=True)
-    def SparseApplyFtrl(
-        self,
-        *,
-        var: VariableLike,
-        accum: VariableLike,
-        linear: VariableLike,
-        grad: TensorLike | None = None,
-        indices: TensorLike | None = None,
-        lr: TensorLike | None = None,
-        l1: TensorLike | None = None,
-        l2: TensorLike | None = None,
-        lr_power: TensorLike | None = None,
-        use_locking: bool | None = None,
-        multiply_linear_by_lr: bool | None = None,
-        store_as: str | None = None,
-        if_exists: Literal["error", "replace"] | None = None,
-        if_match: str | None = None,
-    ) -> VariableResult:
-        """SparseApplyFtrl.
-
-        Args:
-            var: .
-            accum: .
-            linear: .
-            grad: .
-            indices: .
-            lr: .
-            l1: .
-            l2: .
-            lr_power: .
-            use_locking: .
-            multiply_linear_by_lr: .
-
-        Returns:
-            out
-        """
-
-    @op(writes=True)
-    def SparseApplyGradientDescent(
-        self,
-        *,
-        var: VariableLike,
-        alpha: TensorLike | None = None,
-        delta: TensorLike | None = None,
+        lr: TensorLike,
+        rho: TensorLike,
+        momentum: TensorLike,
+        epsilon: TensorLike,
+        grad: TensorLike,
         indices: TensorLike,
-        use_locking: bool | None = None,
+        use_locking: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """SparseApplyGradientDescent.
+        """Takes a step of RMSProp on some rows.
 
         Args:
-            var: .
-            alpha: .
-            delta: .
-            indices: .
-            use_locking: .
+            var: The weights.
+            ms: The moving mean of squared gradients, in the shape of var.
+            mom: The velocity, in the shape of var.
+            lr: The learning rate.
+            rho: The decay of ms.
+            momentum: The decay of mom.
+            epsilon: Added to ms under the root.
+            grad: A row of the gradient for each index.
+            indices: A vector of row numbers. A repeated row steps each time.
+            use_locking: Ignored: every op is atomic.
+
+        Returns:
+            out
+        """
+
+    @op(writes=True)
+    def ApplyAdam(
+        self,
+        *,
+        var: VariableLike,
+        m: VariableLike,
+        v: VariableLike,
+        beta1_power: TensorLike,
+        beta2_power: TensorLike,
+        lr: TensorLike,
+        beta1: TensorLike,
+        beta2: TensorLike,
+        epsilon: TensorLike,
+        grad: TensorLike,
+        use_nesterov: bool = False,
+        use_locking: bool = False,
+        store_as: str | None = None,
+        if_exists: Literal["error", "replace"] | None = None,
+        if_match: str | None = None,
+    ) -> VariableResult:
+        """Takes a step of Adam.
+
+        Args:
+            var: The weights.
+            m: The moving mean of gradients, in the shape of var.
+            v: The moving mean of squared gradients, in the shape of var.
+            beta1_power: beta1 to the power of the step number.
+            beta2_power: beta2 to the power of the step number.
+            lr: The learning rate.
+            beta1: The decay of m.
+            beta2: The decay of v.
+            epsilon: Added to the root of v.
+            grad: The gradient, in the shape of var.
+            use_nesterov: Whether to use Nesterov's momentum.
+            use_locking: Ignored: every op is atomic.
 
         Returns:
             out
@@ -968,36 +898,110 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
         var: VariableLike,
         m: VariableLike,
         v: VariableLike,
-        beta1_power: TensorLike | None = None,
-        beta2_power: TensorLike | None = None,
-        lr: TensorLike | None = None,
-        beta1: TensorLike | None = None,
-        beta2: TensorLike | None = None,
-        epsilon: TensorLike | None = None,
-        grad: TensorLike | None = None,
+        beta1_power: TensorLike,
+        beta2_power: TensorLike,
+        lr: TensorLike,
+        beta1: TensorLike,
+        beta2: TensorLike,
+        epsilon: TensorLike,
+        grad: TensorLike,
         indices: TensorLike,
-        use_locking: bool | None = None,
-        use_nesterov: bool | None = None,
+        use_nesterov: bool = False,
+        use_locking: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> VariableResult:
-        """SparseApplyAdam.
+        """Takes a step of Adam on some rows.
 
         Args:
-            var: .
-            m: .
-            v: .
-            beta1_power: .
-            beta2_power: .
-            lr: .
-            beta1: .
-            beta2: .
-            epsilon: .
-            grad: .
-            indices: .
-            use_locking: .
-            use_nesterov: .
+            var: The weights.
+            m: The moving mean of gradients, in the shape of var.
+            v: The moving mean of squared gradients, in the shape of var.
+            beta1_power: beta1 to the power of the step number.
+            beta2_power: beta2 to the power of the step number.
+            lr: The learning rate.
+            beta1: The decay of m.
+            beta2: The decay of v.
+            epsilon: Added to the root of v.
+            grad: A row of the gradient for each index.
+            indices: A vector of row numbers. A repeated row steps each time.
+            use_nesterov: Whether to use Nesterov's momentum.
+            use_locking: Ignored: every op is atomic.
+
+        Returns:
+            out
+        """
+
+    @op(writes=True)
+    def ApplyFtrl(
+        self,
+        *,
+        var: VariableLike,
+        accum: VariableLike,
+        linear: VariableLike,
+        grad: TensorLike,
+        lr: TensorLike,
+        l1: TensorLike,
+        l2: TensorLike,
+        lr_power: TensorLike,
+        multiply_linear_by_lr: bool = False,
+        use_locking: bool = False,
+        store_as: str | None = None,
+        if_exists: Literal["error", "replace"] | None = None,
+        if_match: str | None = None,
+    ) -> VariableResult:
+        """Takes a step of FTRL-Proximal.
+
+        Args:
+            var: The weights.
+            accum: The sum of squared gradients, in the shape of var.
+            linear: The linear term, in the shape of var.
+            grad: The gradient, in the shape of var.
+            lr: The learning rate.
+            l1: The strength of L1 regularisation.
+            l2: The strength of L2 regularisation.
+            lr_power: The power of accum that scales the learning rate, usually -0.5.
+            multiply_linear_by_lr: Whether linear is kept multiplied by lr.
+            use_locking: Ignored: every op is atomic.
+
+        Returns:
+            out
+        """
+
+    @op(writes=True)
+    def SparseApplyFtrl(
+        self,
+        *,
+        var: VariableLike,
+        accum: VariableLike,
+        linear: VariableLike,
+        grad: TensorLike,
+        indices: TensorLike,
+        lr: TensorLike,
+        l1: TensorLike,
+        l2: TensorLike,
+        lr_power: TensorLike,
+        multiply_linear_by_lr: bool = False,
+        use_locking: bool = False,
+        store_as: str | None = None,
+        if_exists: Literal["error", "replace"] | None = None,
+        if_match: str | None = None,
+    ) -> VariableResult:
+        """Takes a step of FTRL-Proximal on some rows.
+
+        Args:
+            var: The weights.
+            accum: The sum of squared gradients, in the shape of var.
+            linear: The linear term, in the shape of var.
+            grad: A row of the gradient for each index.
+            indices: A vector of row numbers. A repeated row steps each time.
+            lr: The learning rate.
+            l1: The strength of L1 regularisation.
+            l2: The strength of L2 regularisation.
+            lr_power: The power of accum that scales the learning rate, usually -0.5.
+            multiply_linear_by_lr: Whether linear is kept multiplied by lr.
+            use_locking: Ignored: every op is atomic.
 
         Returns:
             out
@@ -1007,15 +1011,15 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def MatrixDiag(
         self,
         *,
-        diagonal: TensorLike | None = None,
+        diagonal: TensorLike,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> TensorResult:
-        """MatrixDiag.
+        """Makes square matrices with the given diagonals, and zeros elsewhere.
 
         Args:
-            diagonal: .
+            diagonal: Each matrix's diagonal, in the last dimension.
 
         Returns:
             output
@@ -1025,15 +1029,15 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def MatrixDiagPart(
         self,
         *,
-        input: TensorLike | None = None,
+        input: TensorLike,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> TensorResult:
-        """MatrixDiagPart.
+        """Reads the main diagonal of matrices.
 
         Args:
-            input: .
+            input: Matrices, in the last two dimensions.
 
         Returns:
             diagonal
@@ -1043,17 +1047,17 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def MatrixSetDiag(
         self,
         *,
-        input: TensorLike | None = None,
-        diagonal: TensorLike | None = None,
+        input: TensorLike,
+        diagonal: TensorLike,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> TensorResult:
-        """MatrixSetDiag.
+        """Copies matrices with a new main diagonal.
 
         Args:
-            input: .
-            diagonal: .
+            input: Matrices, in the last two dimensions.
+            diagonal: Each matrix's diagonal, in the last dimension.
 
         Returns:
             output
@@ -1063,25 +1067,27 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def MatrixDiagV3(
         self,
         *,
-        diagonal: TensorLike | None = None,
+        diagonal: TensorLike,
         k: TensorLike | None = None,
-        num_rows: TensorLike | None = None,
-        num_cols: TensorLike | None = None,
+        num_rows: int = -1,
+        num_cols: int = -1,
         padding_value: TensorLike | None = None,
-        align: TensorLike | None = None,
+        align: Literal["RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT"] = "RIGHT_LEFT",
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> TensorResult:
-        """MatrixDiagV3.
+        """Makes matrices with the given band of diagonals.
 
         Args:
-            diagonal: .
-            k: .
-            num_rows: .
-            num_cols: .
-            padding_value: .
-            align: .
+            diagonal: Each matrix's diagonal, or its band with the highest first.
+            k: A diagonal, or a band [low, high]. The default, 0, is the main one, and 1 is above
+                it.
+            num_rows: The number of rows, or -1 to infer it.
+            num_cols: The number of columns, or -1 to infer it.
+            padding_value: The value outside the band; 0 by default.
+            align: The side of the band's rows at which short superdiagonals, then subdiagonals,
+                lie.
 
         Returns:
             output
@@ -1091,21 +1097,23 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def MatrixDiagPartV3(
         self,
         *,
-        input: TensorLike | None = None,
+        input: TensorLike,
         k: TensorLike | None = None,
         padding_value: TensorLike | None = None,
-        align: TensorLike | None = None,
+        align: Literal["RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT"] = "RIGHT_LEFT",
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> TensorResult:
-        """MatrixDiagPartV3.
+        """Reads a band of diagonals of matrices.
 
         Args:
-            input: .
-            k: .
-            padding_value: .
-            align: .
+            input: Matrices, in the last two dimensions.
+            k: A diagonal, or a band [low, high]. The default, 0, is the main one, and 1 is above
+                it.
+            padding_value: The value that pads short diagonals; 0 by default.
+            align: The side of the band's rows at which short superdiagonals, then subdiagonals,
+                lie.
 
         Returns:
             diagonal
@@ -1115,45 +1123,48 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def MatrixSetDiagV3(
         self,
         *,
-        input: TensorLike | None = None,
-        diagonal: TensorLike | None = None,
+        input: TensorLike,
+        diagonal: TensorLike,
         k: TensorLike | None = None,
-        align: TensorLike | None = None,
+        align: Literal["RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT"] = "RIGHT_LEFT",
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> TensorResult:
-        """MatrixSetDiagV3.
+        """Copies matrices with a new band of diagonals.
 
         Args:
-            input: .
-            diagonal: .
-            k: .
-            align: .
+            input: Matrices, in the last two dimensions.
+            diagonal: Each matrix's diagonal, or its band with the highest first.
+            k: A diagonal, or a band [low, high]. The default, 0, is the main one, and 1 is above
+                it.
+            align: The side of the band's rows at which short superdiagonals, then subdiagonals,
+                lie.
 
         Returns:
             output
         """
 
-    @op(writes=True)
+    @op(writes=False)
     def TensorListScatterV2(
         self,
         *,
-        tensor: TensorLike | None = None,
-        indices: TensorLike | None = None,
+        tensor: TensorLike,
+        indices: TensorLike,
         element_shape: TensorLike | None = None,
-        num_elements: TensorLike | None = None,
+        num_elements: int = -1,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> ListResult:
-        """TensorListScatterV2.
+        """Makes a list from the rows of a tensor, each at its index.
 
         Args:
-            tensor: .
-            indices: .
-            element_shape: .
-            num_elements: .
+            tensor: A row for each element.
+            indices: Where each row goes. The last of repeats wins.
+            element_shape: The shape that elements must match. -1 is any length, and a bare -1, the
+                default, any shape.
+            num_elements: The list's length, or -1 for just enough to hold the indices.
 
         Returns:
             output_handle
@@ -1163,19 +1174,19 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def TensorListScatterIntoExistingList(
         self,
         *,
-        input_handle: ListLike | None = None,
-        tensor: TensorLike | None = None,
-        indices: TensorLike | None = None,
+        input_handle: ListLike,
+        tensor: TensorLike,
+        indices: TensorLike,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> ListResult:
-        """TensorListScatterIntoExistingList.
+        """Puts the rows of a tensor into a list, which grows as needed.
 
         Args:
-            input_handle: .
-            tensor: .
-            indices: .
+            input_handle: The list.
+            tensor: A row for each element.
+            indices: Where each row goes. The last of repeats wins.
 
         Returns:
             output_handle
@@ -1185,19 +1196,22 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def TensorListGather(
         self,
         *,
-        input_handle: ListLike | None = None,
-        indices: TensorLike | None = None,
+        input_handle: ListLike,
+        indices: TensorLike,
         element_shape: TensorLike | None = None,
+        element_dtype: DTypeLike | None = None,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> TensorResult:
-        """TensorListGather.
+        """Stacks some elements of a list into a tensor.
 
         Args:
-            input_handle: .
-            indices: .
-            element_shape: .
+            input_handle: The list.
+            indices: The elements' positions.
+            element_shape: What else is known of the elements' shape. Unset elements read as zeros
+                of it.
+            element_dtype: If given, must be the list's.
 
         Returns:
             values
@@ -1207,59 +1221,66 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def TensorListStack(
         self,
         *,
-        input_handle: ListLike | None = None,
+        input_handle: ListLike,
         element_shape: TensorLike | None = None,
-        num_elements: int | None = None,
+        element_dtype: DTypeLike | None = None,
+        num_elements: int = -1,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> TensorResult:
-        """TensorListStack.
+        """Stacks all elements of a list into a tensor.
 
         Args:
-            input_handle: .
-            element_shape: .
-            num_elements: .
+            input_handle: The list.
+            element_shape: What else is known of the elements' shape. Unset elements read as zeros
+                of it.
+            element_dtype: If given, must be the list's.
+            num_elements: Unless -1, must be the list's length.
 
         Returns:
             tensor
         """
 
-    @op(writes=True)
+    @op(writes=False)
     def TensorListFromTensor(
         self,
         *,
-        tensor: TensorLike | None = None,
+        tensor: TensorLike,
         element_shape: TensorLike | None = None,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> ListResult:
-        """TensorListFromTensor.
+        """Makes a list of the rows of a tensor.
 
         Args:
-            tensor: .
-            element_shape: .
+            tensor: A row for each element.
+            element_shape: The shape that elements must match. -1 is any length, and a bare -1, the
+                default, any shape.
 
         Returns:
             output_handle
         """
 
-    @op(writes=True)
+    @op(writes=False)
     def TensorListReserve(
         self,
         *,
         element_shape: TensorLike | None = None,
-        num_elements: TensorLike | None = None,
+        num_elements: int,
+        element_dtype: DTypeLike,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> ListResult:
-        """TensorListReserve.
+        """Makes a list of unset elements.
 
         Args:
-            element_shape: .
-            num_elements: .
+            element_shape: The shape that elements must match. -1 is any length, and a bare -1, the
+                default, any shape.
+            num_elements: The list's length.
+            element_dtype: The dtype of its elements.
 
         Returns:
             handle
@@ -1269,19 +1290,22 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def TensorListGetItem(
         self,
         *,
-        input_handle: ListLike | None = None,
-        index: TensorLike | None = None,
+        input_handle: ListLike,
+        index: int,
         element_shape: TensorLike | None = None,
+        element_dtype: DTypeLike | None = None,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> TensorResult:
-        """TensorListGetItem.
+        """Reads one element of a list.
 
         Args:
-            input_handle: .
-            index: .
-            element_shape: .
+            input_handle: The list.
+            index: The element's position.
+            element_shape: What else is known of the elements' shape. Unset elements read as zeros
+                of it.
+            element_dtype: If given, must be the list's.
 
         Returns:
             item
@@ -1291,21 +1315,21 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def TensorListSetItem(
         self,
         *,
-        input_handle: ListLike | None = None,
-        index: TensorLike | None = None,
-        item: TensorLike | None = None,
-        resize_if_index_out_of_bounds: bool | None = None,
+        input_handle: ListLike,
+        index: int,
+        item: TensorLike,
+        resize_if_index_out_of_bounds: bool = False,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> ListResult:
-        """TensorListSetItem.
+        """Sets one element of a list.
 
         Args:
-            input_handle: .
-            index: .
-            item: .
-            resize_if_index_out_of_bounds: .
+            input_handle: The list.
+            index: The element's position.
+            item: Its new value.
+            resize_if_index_out_of_bounds: Whether the list grows to reach an index past its end.
 
         Returns:
             output_handle
@@ -1315,17 +1339,17 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def TensorListPushBack(
         self,
         *,
-        input_handle: ListLike | None = None,
-        tensor: TensorLike | None = None,
+        input_handle: ListLike,
+        tensor: TensorLike,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> ListResult:
-        """TensorListPushBack.
+        """Adds an element to the end of a list.
 
         Args:
-            input_handle: .
-            tensor: .
+            input_handle: The list.
+            tensor: The new element.
 
         Returns:
             output_handle
@@ -1335,17 +1359,20 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def TensorListPopBack(
         self,
         *,
-        input_handle: ListLike | None = None,
+        input_handle: ListLike,
         element_shape: TensorLike | None = None,
+        element_dtype: DTypeLike | None = None,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> ListResult:
-        """TensorListPopBack.
+        """Removes the last element of a list, and returns it.
 
         Args:
-            input_handle: .
-            element_shape: .
+            input_handle: The list.
+            element_shape: What else is known of the elements' shape. Unset elements read as zeros
+                of it.
+            element_dtype: If given, must be the list's.
 
         Returns:
             output_handle, tensor
@@ -1355,15 +1382,15 @@ class Ops(OpRunner, Generic[TensorResult, VariableResult, ListResult]):
     def TensorListLength(
         self,
         *,
-        input_handle: ListLike | None = None,
+        input_handle: ListLike,
         store_as: str | None = None,
         if_exists: Literal["error", "replace"] | None = None,
         if_match: str | None = None,
     ) -> TensorResult:
-        """TensorListLength.
+        """Counts the elements of a list, set or not, as an int32.
 
         Args:
-            input_handle: .
+            input_handle: The list.
 
         Returns:
             length

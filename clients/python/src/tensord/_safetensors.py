@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from tensord._values import CODES, DTYPES, DType, Shape
+from tensord._values import CODES, NAMES, DType, Shape, dtype_named
 
 MEDIA_TYPE = "application/x-safetensors"
 MAX_HEADER = 100_000_000  # as in the reference implementation
@@ -63,8 +63,8 @@ def parse_header(text: bytes) -> tuple[list[Entry], dict[str, str]]:
 
 
 def _parse_entry(name: str, fields: dict[str, Any]) -> Entry:
-    if fields["dtype"] not in DTYPES:
-        raise ValueError(f"{name} has dtype {fields['dtype']}, expected one of {', '.join(DTYPES)}")
+    if fields["dtype"] not in NAMES:
+        raise ValueError(f"{name} has dtype {fields['dtype']}, expected one of {', '.join(NAMES)}")
     if not all(type(size) is int and size >= 0 for size in fields["shape"]):
         raise ValueError(f"{name} has shape {fields['shape']}, expected sizes of 0 or more")
-    return Entry(name, DTYPES[fields["dtype"]], tuple(fields["shape"]))
+    return Entry(name, dtype_named(NAMES[fields["dtype"]]), tuple(fields["shape"]))

@@ -1,11 +1,11 @@
 """The values that travel: arrays of the thirteen dtypes, and lists of them."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-from ml_dtypes import bfloat16
 from numpy.typing import DTypeLike, NDArray
 
 from tensord.errors import InvalidArgument
@@ -14,34 +14,45 @@ Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
-# Keyed by safetensors' names.
-DTYPES: dict[str, DType] = {
-    "F16": np.dtype("float16"),
-    "BF16": np.dtype(bfloat16),
-    "F32": np.dtype("float32"),
-    "F64": np.dtype("float64"),
-    "I8": np.dtype("int8"),
-    "I16": np.dtype("int16"),
-    "I32": np.dtype("int32"),
-    "I64": np.dtype("int64"),
-    "U8": np.dtype("uint8"),
-    "U16": np.dtype("uint16"),
-    "U32": np.dtype("uint32"),
-    "U64": np.dtype("uint64"),
-    "BOOL": np.dtype("bool"),
+# NumPy's name for each of safetensors'.
+NAMES = {
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "F32": "float32",
+    "F64": "float64",
+    "I8": "int8",
+    "I16": "int16",
+    "I32": "int32",
+    "I64": "int64",
+    "U8": "uint8",
+    "U16": "uint16",
+    "U32": "uint32",
+    "U64": "uint64",
+    "BOOL": "bool",
 }
-CODES = {dtype: code for code, dtype in DTYPES.items()}
+# bfloat16 joins these on first use, since ml_dtypes takes several times as long to import as NumPy.
+CODES: dict[DType, str] = {np.dtype(name): code for code, name in NAMES.items() if code != "BF16"}
+_BY_NAME = {dtype.name: dtype for dtype in CODES}
+
+
+def dtype_named(name: str) -> DType:
+    if name == "bfloat16" and name not in _BY_NAME:
+        from ml_dtypes import bfloat16
+
+        CODES[np.dtype(bfloat16)] = "BF16"
+        _BY_NAME[name] = np.dtype(bfloat16)
+    return _BY_NAME[name]
 
 
 def as_dtype(dtype: DTypeLike, argument: str = "dtype") -> DType:
     """One of the server's dtypes, in native byte order."""
+    if isinstance(dtype, np.dtype) and dtype in CODES:
+        return dtype
     try:
-        native: DType = np.dtype(dtype)
-        if not native.isnative:
-            native = native.newbyteorder()
-        return DTYPES[CODES[native]]
+        unknown_to_numpy = isinstance(dtype, str) and dtype == "bfloat16"
+        return dtype_named("bfloat16" if unknown_to_numpy else np.dtype(dtype).name)
     except (TypeError, KeyError):
-        expected = ", ".join(known.name for known in CODES)
+        expected = ", ".join(NAMES.values())
         raise InvalidArgument(f"{argument}: {dtype} is not one of {expected}") from None
 
 
@@ -59,13 +70,18 @@ def as_tied(value: Any, dtype: DType, argument: str) -> Array:
     array = as_array(value, argument)
     if array.dtype == dtype:
         return array
-    if not is_literal(value):
+    if not is_literal(value) or array.dtype.kind == "b":
         raise InvalidArgument(f"{argument} has dtype {array.dtype}, expected {dtype}")
+    exact = dtype.kind in "iub"
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
-    exact = dtype.kind in "iub"
+        if exact and array.dtype.kind == "f" and (abs(array) >= 2**53).any():
+            # NumPy reads [2**63, 1] as floats, and rounds it.
+            array = np.array(value, object)
+            with contextlib.suppress(OverflowError, ValueError):
+                converted = array.astype(dtype)
     lost = converted != array if exact else np.isfinite(array) & ~np.isfinite(converted)
-    if lost.any():
+    if np.any(lost):
         raise InvalidArgument(f"{argument} holds {array[lost][0]}, which is not a valid {dtype}")
     return converted
 

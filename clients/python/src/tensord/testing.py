@@ -44,7 +44,7 @@ class Server:
     def __init__(
         self, *flags: str | os.PathLike[str], binary: str | os.PathLike[str] | None = None
     ) -> None:
-        self._command = [os.fspath(binary or find_binary()), *map(os.fspath, flags)]
+        self._command = [os.fspath(word) for word in (binary or find_binary(), *flags)]
         self._folder = Path(tempfile.mkdtemp(prefix="tensord-"))
         self._started: list[subprocess.Popen[str]] = []
         self._clean_up = weakref.finalize(self, _clean_up, os.getpid(), self._started, self._folder)
