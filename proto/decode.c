@@ -126,10 +126,6 @@ static td_status decode_batch(struct td_message *message, const struct td_place 
     if (!json_is_array(ops.node))
         return td_message_refuse(message, &ops, "an array of ops");
     const size_t count = json_array_size(ops.node);
-    if (count > TD_MAX_BATCH_LENGTH)
-        return td_fail(message->error, TD_TOO_LARGE,
-                       "a batch of %zu ops is longer than the limit of %d", count,
-                       TD_MAX_BATCH_LENGTH);
     request->is_batch = true;
     TD_TRY(td_request_add_calls(request, count, message->error));
     for (size_t i = 0; i < count; i++) {

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "proto/json.h"
+#include "proto/request.h"
 
 static bool has_prefix(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;
@@ -27,12 +28,42 @@ static bool starts_scalar(char c) {
     return (c >= '0' && c <= '9') || c == '-' || c == 't' || c == 'f' || c == 'N' || c == 'I';
 }
 
+// Where a scan of the envelope stands.
+struct nesting {
+    int depth;
+    const char *key; // the last string, until an array opens
+    bool in_batch;
+    size_t ops;
+};
+
+// Only two arrays are no literals.
+static bool holds_objects(const char *key) {
+    return has_prefix(key, "\"ops\"") || has_prefix(key, "\"elements\"");
+}
+
+// Limits are checked here because parsing takes ten times as long.
+static td_status follow(struct nesting *nesting, char c, td_error *error) {
+    enum { OP_DEPTH = 3 };
+    nesting->depth += (c == '{' || c == '[') - (c == '}' || c == ']');
+    if (c == '[' && nesting->depth == OP_DEPTH - 1)
+        nesting->in_batch = has_prefix(nesting->key, "\"ops\"");
+    if (c == '[')
+        nesting->key = "";
+    if (nesting->depth > TD_MAX_ENVELOPE_DEPTH)
+        return td_invalid(error, "the JSON's objects nest deeper than the limit of %d",
+                          TD_MAX_ENVELOPE_DEPTH);
+    if (c == '{' && nesting->in_batch && nesting->depth == OP_DEPTH &&
+        ++nesting->ops > TD_MAX_BATCH_LENGTH)
+        return td_fail(error, TD_TOO_LARGE, "the batch has more ops than the limit of %d",
+                       TD_MAX_BATCH_LENGTH);
+    return TD_OK;
+}
+
 // Copies `text` into the envelope, with its index and a space in place of each literal.
 static td_status set_aside(struct td_document *document, const char *text, const char *end,
                            struct td_buffer *envelope, td_error *error) {
+    struct nesting nesting = {.key = ""};
     const char *copied = text;
-    bool holds_objects = false; // whether an array here is one of the two that are no literals
-    int depth = 0;
     for (const char *at = text; at < end;) {
         const size_t room = TD_MAX_ENVELOPE_BYTES - MIN(envelope->length, TD_MAX_ENVELOPE_BYTES);
         if ((size_t)(at - copied) >= room)
@@ -40,9 +71,9 @@ static td_status set_aside(struct td_document *document, const char *text, const
                            "apart from its numbers, the JSON is longer than the limit of %d bytes",
                            TD_MAX_ENVELOPE_BYTES);
         if (*at == '"') {
-            holds_objects = has_prefix(at, "\"ops\"") || has_prefix(at, "\"elements\"");
+            nesting.key = at;
             at = skip_string(at, at + MIN((size_t)(end - at), room + 1));
-        } else if (starts_scalar(*at) || (*at == '[' && !holds_objects)) {
+        } else if (starts_scalar(*at) || (*at == '[' && !holds_objects(nesting.key))) {
             const char *after = td_literal_skip(at, end);
             const struct td_literal literal = {at, (size_t)(after - at), text};
             td_buffer_add(envelope, copied, (size_t)(at - copied));
@@ -51,12 +82,7 @@ static td_status set_aside(struct td_document *document, const char *text, const
             td_buffer_add(&document->literals, &literal, sizeof literal);
             copied = at = after;
         } else {
-            holds_objects &= *at != '[';
-            depth += (*at == '{' || *at == '[') - (*at == '}' || *at == ']');
-            if (depth > TD_MAX_ENVELOPE_DEPTH)
-                return td_invalid(error, "the JSON's objects nest deeper than the limit of %d",
-                                  TD_MAX_ENVELOPE_DEPTH);
-            at++;
+            TD_TRY(follow(&nesting, *at++, error));
         }
     }
     td_buffer_add(envelope, copied, (size_t)(end - copied));

@@ -9,7 +9,6 @@
 enum {
     // What a loop does itself, in bytes moved: about a millisecond's work.
     LOOP_BUDGET = 4 << 20,
-    // A refused request's body is read and dropped up to this size, which keeps the connection.
     DROPPED_BYTES = 1 << 20,
 };
 
@@ -57,19 +56,27 @@ static void feed_on_worker(uv_work_t *work) {
     td_buffer_fini(&exchange->slow_piece);
 }
 
-// No reply can be sent in the middle of a body, so after a failure the rest is dropped. That earns
-// no more time, so it ends.
+// The rest of a refused body is dropped if it is short, which keeps the connection.
+static bool has_much_to_come(const struct td_exchange *exchange) {
+    const struct td_head *head = &exchange->head;
+    return head->chunked || head->length - exchange->upload.received > DROPPED_BYTES;
+}
+
 static enum MHD_Result receive(struct td_exchange *exchange, const char *data, size_t length) {
-    if (exchange->status != TD_OK || !(exchange->route->traits & TD_ROUTE_BODY))
+    if (exchange->status != TD_OK)
+        return has_much_to_come(exchange) ? td_exchange_interrupt(exchange) : MHD_YES;
+    if (!(exchange->route->traits & TD_ROUTE_BODY))
         return MHD_YES;
     td_connection_extend(exchange->connection, length);
-    if (!td_upload_is_slow_to_feed(&exchange->upload, length)) {
+    if (td_upload_is_slow_to_feed(&exchange->upload, length)) {
+        td_buffer_add(&exchange->slow_piece, data, length);
+        exchange->status = td_buffer_check(&exchange->slow_piece, &exchange->error);
+        if (exchange->status == TD_OK)
+            return hand_to_worker(exchange, feed_on_worker);
+    } else {
         feed(exchange, data, length);
-        return MHD_YES;
     }
-    td_buffer_add(&exchange->slow_piece, data, length);
-    exchange->status = td_buffer_check(&exchange->slow_piece, &exchange->error);
-    return exchange->status == TD_OK ? hand_to_worker(exchange, feed_on_worker) : MHD_YES;
+    return exchange->status == TD_OK ? MHD_YES : receive(exchange, NULL, 0);
 }
 
 static td_status decode(struct td_exchange *exchange) {
@@ -173,10 +180,8 @@ static enum MHD_Result begin(struct MHD_Connection *handle, const char *path, co
     td_connection_allow(connection, 0);
 
     exchange->status = td_exchange_admit(exchange);
-    const struct td_head *head = &exchange->head;
     if (exchange->status != TD_OK)
-        exchange->cut_short |=
-            head->chunked || head->length > DROPPED_BYTES || head->headers[TD_EXPECT] != NULL;
+        exchange->cut_short |= has_much_to_come(exchange) || exchange->head.headers[TD_EXPECT];
     return exchange->cut_short ? td_exchange_reply(exchange) : MHD_YES;
 }
 
@@ -225,12 +230,13 @@ void td_exchange_complete(void *unused, struct MHD_Connection *handle, void **ow
                           enum MHD_RequestTerminationCode code) {
     (void)unused;
     (void)handle;
+    (void)code;
     struct td_exchange *exchange = *own;
     if (!exchange)
         return;
     struct td_connection *connection = exchange->connection;
     record(exchange);
-    if (exchange->cut_short && code == MHD_REQUEST_TERMINATED_COMPLETED_OK)
+    if (exchange->cut_short)
         td_connection_linger(connection);
     td_connection_allow(connection, 0);
     connection->loop->exchanges--;

@@ -99,5 +99,8 @@ TD_MUST_CHECK td_status td_route_find(struct td_exchange *exchange);
 // Sends the reply or, if the exchange has failed, its error.
 enum MHD_Result td_exchange_reply(struct td_exchange *exchange);
 
+// Sends the error in the middle of the request's body, and ends the connection.
+enum MHD_Result td_exchange_interrupt(struct td_exchange *exchange);
+
 // What is left when there is no memory even for an exchange.
 enum MHD_Result td_reply_out_of_memory(struct MHD_Connection *handle);

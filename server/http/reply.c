@@ -1,4 +1,5 @@
 // From a reply's stream to the socket, by whichever way copies least for its size.
+#include <gnutls/gnutls.h>
 #include <sys/param.h>
 
 #include "server/http/exchange.h"
@@ -90,18 +91,44 @@ enum MHD_Result td_reply_out_of_memory(struct MHD_Connection *handle) {
     return response ? send_response(handle, MHD_HTTP_INSUFFICIENT_STORAGE, response) : MHD_NO;
 }
 
+static void put_error_in_reply(struct td_exchange *exchange) {
+    struct td_reply *reply = &exchange->reply;
+    td_stream_fini(&reply->body);
+    td_encode_error(&exchange->error, &reply->body.head);
+    reply->status = td_status_http(exchange->status);
+    reply->media_type = td_media_types[TD_WIRE_JSON];
+}
+
+// libmicrohttpd takes no reply until the body has ended, which may be gigabytes away. This one is
+// short, and the socket has nothing else to send, so one write does it.
+enum MHD_Result td_exchange_interrupt(struct td_exchange *exchange) {
+    const struct td_reply *reply = &exchange->reply;
+    const struct td_buffer *body = &reply->body.head;
+    struct td_buffer text = {0};
+    put_error_in_reply(exchange);
+    td_buffer_add_format(&text,
+                         "HTTP/1.1 %u %s\r\nConnection: close\r\nContent-Type: %s\r\n"
+                         "Content-Length: %zu\r\n\r\n",
+                         reply->status, MHD_get_reason_phrase_for(reply->status), reply->media_type,
+                         body->length);
+    td_buffer_add(&text, body->data, body->length);
+    const union MHD_ConnectionInfo *tls =
+        MHD_get_connection_info(exchange->connection->handle, MHD_CONNECTION_INFO_GNUTLS_SESSION);
+    const ssize_t sent = tls ? gnutls_record_send(tls->tls_session, text.data, text.length)
+                             : send(exchange->connection->socket, text.data, text.length, 0);
+    exchange->cut_short = exchange->replied = sent > 0;
+    td_buffer_fini(&text);
+    return MHD_NO;
+}
+
 enum MHD_Result td_exchange_reply(struct td_exchange *exchange) {
     struct td_reply *reply = &exchange->reply;
     struct MHD_Connection *handle = exchange->connection->handle;
     if (exchange->hangs_up)
         return MHD_NO;
     exchange->replied = true;
-    if (exchange->status != TD_OK) {
-        td_stream_fini(&reply->body);
-        td_encode_error(&exchange->error, &reply->body.head);
-        reply->status = td_status_http(exchange->status);
-        reply->media_type = td_media_types[TD_WIRE_JSON];
-    }
+    if (exchange->status != TD_OK)
+        put_error_in_reply(exchange);
     if (reply->body.head.refused)
         return td_reply_out_of_memory(handle);
     struct MHD_Response *response = create_response(exchange);

@@ -136,6 +136,10 @@ def test_tls_carries_large_tensors_to_a_client_that_verifies(start_server, token
         table = client.create("table", data)
         np.testing.assert_array_equal(table[...], data)
         np.testing.assert_array_equal(table[np.arange(3000)], data)
+    trusting = ssl.create_default_context(cafile=certificate)
+    refused = http.client.HTTPSConnection(*server.address, context=trusting)
+    refused.request("POST", "/v1/import", bytes(20_000_000), bearer(TOKEN))
+    assert b"not a safetensors file" in refused.getresponse().read()
     stranger = http.client.HTTPSConnection(*server.address)
     with pytest.raises(ssl.SSLCertVerificationError):
         stranger.request("GET", "/healthz")

@@ -126,10 +126,13 @@ def test_fixed_limits(client, body, status, named):
     client.batch([]).ok()
 
 
-def test_a_binary_header_has_a_limit(server):
-    head = b"POST /v1/import HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
-    chunk = b"8\r\n" + (200_000_000).to_bytes(8, "little") + b"\r\n0\r\n\r\n"
-    assert exchange(server, head + chunk)[0] == 413
+@pytest.mark.parametrize(
+    "framing", [b"Transfer-Encoding: chunked\r\n\r\n8\r\n", b"Content-Length: 300000000\r\n\r\n"]
+)
+def test_a_binary_header_past_its_limit_is_refused_in_mid_upload(server, framing):
+    head = b"POST /v1/import HTTP/1.1\r\nHost: localhost\r\n" + framing
+    status, body = exchange(server, head + (200_000_000).to_bytes(8, "little"))
+    assert (status, json.loads(body)["error"]["code"]) == (413, "too_large")
 
 
 def test_a_full_server_refuses_and_recovers(start_server):
