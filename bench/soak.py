@@ -1,0 +1,82 @@
+"""2,000 connections, many of them misbehaving, beside healthy clients that must see no error."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import random
+import resource
+import socket
+import struct
+import time
+
+from common import SAFETENSORS, RawClient, http_head, http_request, memory_of, port_of, print_table
+
+import tensord.testing
+
+HEALTHY, UNRULY = 1400, 600
+ROUND_SECONDS = 2.0
+ADD = http_request("POST", "/v1/ops/ScatterAdd", {"ref": "counts", "indices": [0], "updates": 1})
+MISDEEDS = [
+    http_head("POST", "/v1/batch", 1_000_000) + b'{"ops": [',  # a stalled upload
+    http_head("PUT", "/v1/variables/x", 1_000_000, SAFETENSORS) + bytes(4),
+    http_request("GET", "/v1/variables/big", b"", SAFETENSORS),  # a reader that never reads
+    http_request("GET", "/v1/export"),
+    http_request("GET", "/v1/variables/big?slice=:2000"),
+    b"POST /v1/ops/Gath",
+]
+
+
+def misbehave(port: int, draw: random.Random) -> socket.socket:
+    connection = socket.socket()
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    if draw.random() < 0.5:  # closing it will send a reset
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    connection.connect(("127.0.0.1", port))
+    connection.sendall(draw.choice(MISDEEDS))
+    return connection
+
+
+def state(pid: int) -> list[str]:
+    return [f"{memory_of(pid) / 1e6:.1f} MB", str(len(os.listdir(f"/proc/{pid}/fd")))]
+
+
+def report(seconds: float = 600) -> None:
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    draw = random.Random(1)
+    with tensord.testing.server("--durability", "sync") as server, server.connect() as client:
+        pid, port = server.process.pid, port_of(server)
+        counts = client.create("counts", shape=1, dtype="int64")
+        big = client.create("big", shape=(100_000, 64), initializer="uniform")
+        rows = [["Before", *state(pid)]]
+
+        healthy = [RawClient(port) for _ in range(HEALTHY)]
+        unruly = [misbehave(port, draw) for _ in range(UNRULY)]
+        sent, end = 0, time.monotonic() + seconds
+        while (start := time.monotonic()) < end:
+            for connection in healthy:
+                connection.send(ADD)
+            sent += HEALTHY
+            big[draw.randrange(100_000)] = 1
+            for i in draw.sample(range(UNRULY), UNRULY // 30):
+                unruly[i].close()
+                unruly[i] = misbehave(port, draw)
+            time.sleep(max(0, start + ROUND_SECONDS - time.monotonic()))
+        assert counts[0] == sent
+        rows.append([f"After {sent:,} healthy requests, none failed", *state(pid)])
+
+        for opened in [*unruly, *(connection.socket for connection in healthy)]:
+            with contextlib.suppress(OSError):
+                opened.close()
+        time.sleep(75)  # a close in the middle of an upload can take --timeout to notice
+        counts[0]
+        rows.append(["After they closed", *state(pid)])
+    print_table(f"2,000 connections for {seconds:.0f} s", ["When", "Resident", "Descriptors"], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=600)
+    report(parser.parse_args().seconds)

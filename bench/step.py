@@ -1,0 +1,100 @@
+"""The training step, on tensord and its peers in turn.
+
+A step pulls distinct random rows of a float32 table of 1,000,000 x 64, then pushes their Adagrad
+gradient: two round trips over loopback from Python. Rates are medians over the rounds.
+"""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+
+import numpy as np
+import step_systems as systems
+from common import in_fresh_process, print_table
+from step_systems import ROWS, WIDTH, System
+
+SIZES = (32, 512, 4096)
+SLICES, SLICE_SECONDS = 5, 0.4
+SYSTEMS: dict[str, Callable[[], AbstractContextManager[System]]] = {
+    "TensorFlow": systems.tensorflow,
+    "tensord none": partial(systems.tensord_server, "none"),
+    "tensord none, one batch": partial(systems.tensord_server, "none", batched=True),
+    "tensord snapshot": partial(systems.tensord_server, "snapshot"),
+    "tensord sync": partial(systems.tensord_server, "sync"),
+    "PyTorch RPC": systems.torch_rpc,
+    "Ray": systems.ray_actor,
+    "Redis": systems.redis_rows,
+}
+
+
+def rates_at(system: System, size: int) -> list[float]:
+    random = np.random.default_rng(size)
+    draws = [random.choice(ROWS, size, replace=False) for _ in range(min(4096, ROWS // size))]
+    grad = random.standard_normal((size, WIDTH), np.float32)
+
+    before = np.array(np.asarray(system.pull(draws[0]))).reshape(grad.shape)
+    system.push(draws[0], grad)
+    moved = np.asarray(system.pull(draws[0])).reshape(grad.shape) - before
+    assert (moved * grad <= 0).all() and moved.any(), "the push did not descend the gradient"
+
+    rates, step = [], 0
+    for _ in range(1 + SLICES):
+        first, start = step, time.perf_counter()
+        while time.perf_counter() - start < SLICE_SECONDS:
+            ids = draws[step % len(draws)]
+            step += 1
+            if system.both:
+                system.both(ids, grad, draws[step % len(draws)])
+            else:
+                system.pull(ids)
+                system.push(ids, grad)
+        rates.append((step - first) / (time.perf_counter() - start))
+    return rates[1:]
+
+
+def measure(name: str) -> list[list[float]]:
+    with SYSTEMS[name]() as system:
+        return [rates_at(system, size) for size in SIZES]
+
+
+def report(names: Sequence[str] = tuple(SYSTEMS), rounds: int = 3) -> None:
+    runs = [{name: in_fresh_process(measure, name) for name in names} for _ in range(rounds)]
+    rates = {
+        name: [
+            statistics.median(r for run in runs for r in run[name][i]) for i in range(len(SIZES))
+        ]
+        for name in names
+    }
+    peers = [rates[name] for name in names if not name.startswith("tensord")]
+    baselines = {"TensorFlow": rates["TensorFlow"]} if "TensorFlow" in rates else {}
+    if len(peers) > 1:
+        baselines["the best peer"] = [max(column) for column in zip(*peers, strict=True)]
+    heads = [f"{size:,} rows" for size in SIZES]
+    print_table(
+        "Steps per second",
+        ["System", *heads],
+        ([name, *(f"{rate:,.0f}" for rate in rates[name])] for name in names),
+    )
+    for title, baseline in baselines.items():
+        print_table(
+            f"Against {title}",
+            ["System", *heads],
+            (
+                [name, *(f"{a / b:.1f}x" for a, b in zip(rates[name], baseline, strict=True))]
+                for name in names
+                if name.startswith("tensord")
+            ),
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    report(options.only, options.rounds)
