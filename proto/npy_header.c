@@ -11,7 +11,9 @@ enum { WORD_SIZE = 32 };
 char td_npy_kind(td_dtype dtype) {
     if (td_dtype_is(dtype, TD_FLOATS))
         return dtype == TD_BFLOAT16 ? 0 : 'f';
-    return td_dtype_is(dtype, TD_SIGNED) ? 'i' : td_dtype_is(dtype, TD_UNSIGNED) ? 'u' : 'b';
+    if (td_dtype_is(dtype, TD_INTEGERS))
+        return td_dtype_is(dtype, TD_SIGNED) ? 'i' : 'u';
+    return 'b';
 }
 
 static bool take(const char **at, const char *token) {

@@ -115,7 +115,7 @@ static void change_operand(struct choices *choices, const struct td_param *param
 }
 
 static size_t op_count(void) {
-    size_t count = 0;
+    size_t count = 1;
     while (op_at(count))
         count++;
     return count;
@@ -202,6 +202,6 @@ void fuzz_one(const char *text, size_t length) {
 void fuzz_seeds(fuzz_seed_taker *add) {
     for (size_t i = 0; op_at(i); i++) {
         add((char[24]){0, 0, 0, (char)i}, 24);
-        add((char[48]){(char)(i % TD_DTYPE_END), 0, 1, (char)i, (char)(i * 7 % op_count())}, 48);
+        add((char[48]){(char)(i % TD_DTYPE_END), 0, 1, (char)i, (char)(i * 7)}, 48);
     }
 }
