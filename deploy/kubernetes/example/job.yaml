@@ -38,6 +38,7 @@ spec:
             - --node-rank=$(JOB_COMPLETION_INDEX)
             - --master-addr=click-through-0.click-through
             - /examples/click_through.py
+            - --wait=600
             - --servers
             - http://tensord-0.tensord:8470,http://tensord-1.tensord:8470,http://tensord-2.tensord:8470
           env:
