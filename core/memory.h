@@ -11,7 +11,7 @@ void *td_realloc(void *block, size_t bytes); // on failure, `block` is as it was
 void td_free(void *block);
 
 // Tunes malloc for request-sized buffers, and sets the limit. Call it before starting threads.
-void td_memory_configure(size_t limit);
+void td_memory_configure(size_t bytes);
 size_t td_memory_limit(void);
 
 // Bytes in use. Other threads' recent small blocks may be missing from it.

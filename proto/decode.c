@@ -170,7 +170,8 @@ static td_status find_initializer(struct td_message *message, const struct td_pl
     struct td_place type;
     int choice;
     if (!json_is_object(initializer->node))
-        return td_message_refuse(message, initializer, "an object such as {\"type\": \"zeros\"}");
+        return td_invalid(message->error,
+                          "initializer must be an object, as in {\"type\": \"zeros\"}");
     for (size_t i = 0; i < td_initializers.count; i++)
         types[i] = td_initializers.ops[i].name;
     td_place_enter(&type, initializer, "type");

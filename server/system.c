@@ -18,10 +18,12 @@ static double read_limit(const char *group, const char *name) {
     FILE *file = fopen(line, "re");
     if (!file)
         return INFINITY;
-    char *rest = fgets(line, sizeof line, file);
+    if (!fgets(line, sizeof line, file))
+        line[0] = '\0';
     fclose(file);
-    const double amount = rest ? strtod(line, &rest) : 0;
-    const double period = amount > 0 ? strtod(rest, NULL) : 0;
+    char *rest;
+    const double amount = strtod(line, &rest);
+    const double period = strtod(rest, NULL);
     return amount > 0 ? amount / fmax(period, 1) : INFINITY;
 }
 

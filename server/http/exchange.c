@@ -1,7 +1,6 @@
 #include "server/http/exchange.h"
 
 #include <sys/param.h>
-#include <utlist.h>
 
 #include "core/memory.h"
 #include "server/log.h"
@@ -146,18 +145,19 @@ static enum MHD_Result settle(struct td_exchange *exchange) {
     loop->awaits_disk = true;
     if (is_settled(exchange)) // the log got there before it could see the flag
         return td_exchange_reply(exchange);
-    DL_APPEND(loop->waiting, exchange);
+    exchange->next = loop->waiting;
+    loop->waiting = exchange;
     suspend(exchange);
     return MHD_YES;
 }
 
 void td_exchanges_resume_durable(struct td_loop *loop) {
-    struct td_exchange *exchange;
-    struct td_exchange *next;
-    DL_FOREACH_SAFE (loop->waiting, exchange, next) {
+    for (struct td_exchange **link = &loop->waiting, *exchange; (exchange = *link);) {
         if (is_settled(exchange)) {
-            DL_DELETE(loop->waiting, exchange);
+            *link = exchange->next;
             resume(exchange);
+        } else {
+            link = &exchange->next;
         }
     }
     loop->awaits_disk = loop->waiting != NULL;

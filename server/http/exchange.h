@@ -71,7 +71,7 @@ struct td_exchange {
     bool hangs_up;
     bool replied;
     uv_work_t work;
-    struct td_exchange *prev, *next; // among the loop's waiting
+    struct td_exchange *next; // among the loop's waiting
     td_status status;
     td_error error; // last, so that it need not be zeroed
 };

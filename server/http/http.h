@@ -11,8 +11,9 @@ TD_MUST_CHECK td_status td_http_start(struct td_service *service, struct td_http
 // As in "http://127.0.0.1:8470".
 const char *td_http_url(const struct td_http *http);
 
-// Tells the loops that more of the log is on disk. Safe on any thread until td_http_destroy.
-void td_http_notify(void *http);
+// Tells the loops of the td_http at `context` that more of the log is on disk. Safe on any thread
+// until td_http_destroy.
+void td_http_notify(void *context);
 
 // Stops accepting, lets requests finish, and ends the threads.
 void td_http_stop(struct td_http *http);

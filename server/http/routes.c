@@ -33,12 +33,9 @@ static const struct td_route *const routes_end = routes + sizeof routes / sizeof
 
 // Returns whether the path fits, and sets `rest` to what the '*' stands for, if there is one.
 static bool matches(const char *pattern, const char *path, const char **rest) {
-    while (*pattern && *pattern != '*' && *pattern == *path) {
-        pattern++;
-        path++;
-    }
-    *rest = *pattern == '*' ? path : NULL;
-    return *rest || *pattern == *path;
+    const size_t length = strcspn(pattern, "*");
+    *rest = pattern[length] ? path + length : NULL;
+    return strncmp(pattern, path, length + !pattern[length]) == 0;
 }
 
 static td_status read_name(struct td_exchange *exchange, const char *escaped) {

@@ -94,7 +94,7 @@ void td_connections_accept(uv_poll_t *incoming, int status, int events);
 void td_connections_adopt(struct td_loop *loop);
 
 // The daemon's callback for a connection's start and end.
-void td_connection_notify(void *loop, struct MHD_Connection *handle, void **context,
+void td_connection_notify(void *context, struct MHD_Connection *handle, void **own,
                           enum MHD_ConnectionNotificationCode code);
 
 // Gives the peer --timeout from now, plus time to move `bytes` at the slowest rate allowed.

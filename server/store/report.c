@@ -5,6 +5,7 @@ enum {
     SMALL_ELEMENTS = 4096,     // a changed variable's data is returned up to this size
     STREAMED_FROM = 256 << 10, // a download of this many bytes is read from a view, not a copy
     BYTES_PER_ELEMENT = 128,   // what a list's element adds to a reply, beyond its data
+    WORK_PER_ELEMENT = 512,
 };
 
 static td_status admit_bytes(struct td_transaction *transaction, size_t bytes) {
@@ -28,10 +29,10 @@ td_status td_transaction_admit(struct td_transaction *transaction, td_dtype dtyp
 
 static td_status admit_value(struct td_transaction *transaction, struct td_value value) {
     const struct td_list *list = value.list;
-    if (!list)
+    if (value.tensor)
         return td_transaction_admit(transaction, value.tensor->dtype, &value.tensor->shape);
-    TD_TRY(td_budget_spend(&transaction->terms.budget, list->length * BYTES_PER_ELEMENT * 4));
-    for (int64_t i = 0; i < list->length; i++) {
+    for (int64_t i = 0; list && i < list->length; i++) {
+        TD_TRY(td_budget_spend(&transaction->terms.budget, WORK_PER_ELEMENT));
         const struct td_tensor *element = list->elements[i];
         TD_TRY(admit_bytes(transaction, element ? BYTES_PER_ELEMENT : sizeof "null"));
         if (element)
@@ -71,7 +72,7 @@ static td_status report_variable(struct td_transaction *transaction, struct td_s
                          value.tensor && value.tensor->bytes >= STREAMED_FROM;
     if (!streams)
         TD_TRY(admit_value(transaction, value));
-    if (streams || value.list)
+    if (streams || !value.tensor)
         return td_variable_freeze(variable, TD_VIEW_YIELDING, output, transaction->error);
     struct td_tensor *copy;
     TD_TRY(td_step_copy_later(transaction, step, value.tensor, &copy));
