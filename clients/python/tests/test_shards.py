@@ -40,6 +40,7 @@ def cases():
         yield "GatherNd", ["params"], {"indices": indices}
         for name in ("Update", "Add", "Sub"):
             yield f"ScatterNd{name}", ["ref"], {"indices": indices, "updates": updates}
+    yield "ScatterNdUpdate", ["ref"], {"indices": [], "updates": []}
     for name in ("Assign", "AssignAdd", "AssignSub"):
         yield name, ["ref"], {"value": floats(ROWS, WIDTH, seed=5)}
         yield name, ["ref", "value"], {}
@@ -140,6 +141,7 @@ def test_replicated_variables_follow_every_write(shards):
         ("ScatterAdd", {"indices": [0, 1], "updates": [[1, 1], [1, 2.5]]}, "2.5"),
         ("ScatterDiv", {"indices": [0, 1], "updates": [[2, 2], [2, 0]]}, "zero"),
         ("ScatterNdAdd", {"indices": [[0, 0], [1, 2]], "updates": [1, 1]}, r"2 is not in \[0, 2\)"),
+        ("ScatterNdAdd", {"indices": [0, 0], "updates": 1}, "rank 2"),
         ("AssignAdd", {"value": np.ones((5, 2), "i4")}, r"\[5, 2\], expected \[4, 2\]"),
     ],
 )
@@ -170,6 +172,8 @@ def test_other_ops_and_options_refuse_clearly(shards):
         lambda: shards.ops.Gather(params=table, indices=[0], store_as="x"),
         lambda: shards.ops.Gather(params=[1, 2], indices=table),
         lambda: shards.ops.ScatterAdd(ref=table, indices=[0], updates=1, if_match='"1"'),
+        lambda: shards.ops.ScatterAdd(ref=table, indices=[0], updates=table),
+        lambda: shards.ops.Assign(ref=table, value=[1], validate_shape=False),
         lambda: table.etag,
     ):
         with pytest.raises(tensord.UnsupportedOnShards, match="shard"):

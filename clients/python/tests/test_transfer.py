@@ -1,4 +1,5 @@
 import json
+import os
 import tracemalloc
 
 import numpy as np
@@ -149,3 +150,10 @@ def test_a_failed_export_leaves_the_old_file(urls, tmp_path):
         with pytest.raises(tensord.Unavailable):
             client.export(tmp_path / "file")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_export_replaces_only_regular_files(client, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for path in (tmp_path, tmp_path / "pipe"):
+        with pytest.raises(tensord.InvalidArgument, match="regular file"):
+            client.export(path)

@@ -26,6 +26,10 @@ TIMEOUTS = (BlockingIOError, TimeoutError)
 # A host that vanished is noticed in about half a minute.
 KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
+# glibc gives freed memory back to the kernel until it has seen a larger block freed (mallopt(3)),
+# so each step's results would be faulted in afresh. This block is never touched, and costs nothing.
+empty(30 << 20, "u1")
+
 
 class ConnectionLost(Exception):
     """A failure that a retry may cure. Not an OSError, so a local file's is never taken for one."""

@@ -73,8 +73,9 @@ def write(backend: Backend, variable: Variable, index: Any, value: Any) -> None:
         updates = full if value.ndim else value
         backend.ops.ScatterUpdate(ref=variable, indices=selection.coordinates[0], updates=updates)
     else:
-        indices = np.stack(selection.coordinates, -1)
-        backend.ops.ScatterNdUpdate(ref=variable, indices=indices, updates=full)
+        # The op takes a list of positions, never a bare one.
+        indices = np.stack(selection.coordinates, -1)[None]
+        backend.ops.ScatterNdUpdate(ref=variable, indices=indices, updates=full[None])
 
 
 def slice_arguments(slices: list[slice]) -> dict[str, Any]:

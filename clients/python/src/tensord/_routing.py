@@ -78,7 +78,7 @@ class _Split:
                 )
         self.table = table = sharded[tables[0]]
         for name, other in sharded.items():
-            if name not in TABLES and name not in ROW_VALUES:
+            if name not in TABLES and (name not in ROW_VALUES or "indices" in arguments):
                 raise UnsupportedOnShards(f"{name} is {other.name}, which must not be sharded")
             if (other.dtype, other.shape) != (table.dtype, table.shape):
                 raise InvalidArgument(
@@ -128,7 +128,7 @@ class _Split:
         local_rows = flat[:, 0] // self.count
         owners = flat[:, 0] - local_rows * self.count
         flat[:, 0] = local_rows
-        positions = [np.flatnonzero(owners == server) for server in range(self.count)]
+        positions = [(owners == server).nonzero()[0] for server in range(self.count)]
         local = [flat.take(chosen, 0) if nd else local_rows.take(chosen) for chosen in positions]
         return _Rows(points.shape[:-1], shape[depth:], positions, local)
 
@@ -171,6 +171,8 @@ def _gather(split: _Split) -> Plan:
 
 def _scatter(split: _Split) -> Plan:
     name = split.op.name
+    if "Nd" in name and split.integers("indices").ndim < 2:
+        return Plan(split.calls(), first)  # each server refuses it, or it is empty
     rows = split.rows(vector=name.startswith("SparseApply"))
     scalar_ok = name.startswith("Scatter") and "Nd" not in name
     values = split.values(rows.shape + rows.item_shape, scalar_ok)
@@ -185,6 +187,8 @@ def _scatter(split: _Split) -> Plan:
 
 
 def _dense(split: _Split) -> Plan:
+    if not split.arguments.get("validate_shape", True):
+        raise UnsupportedOnShards("Assign cannot reshape a sharded table: create it again")
     if split.values_name in split.sharded:
         return Plan(split.calls(), first)
     values = split.values(split.table.shape)

@@ -31,6 +31,8 @@ SERVER_KEY, REPLICATED_KEY = "tensord", "tensord.replicated"
 def export(backend: Backend, path: FilePath, prefix: str, progress: Progress) -> None:
     report = reporter(progress, "export")
     final = Path(path).resolve()
+    if final.exists() and not final.is_file():
+        raise InvalidArgument(f"path is {path}, expected a regular file to write")
     partial = final.with_name(f".tensord-{os.urandom(6).hex()}.partial")
     try:
         with partial.open("xb") as file:
