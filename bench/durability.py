@@ -20,6 +20,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 import tensord
 import tensord.testing
@@ -70,7 +71,7 @@ def memory_of(pid: int, field: str) -> int:
     return int(found[1]) * 1024
 
 
-def timed_step(client: tensord.Client, ids: np.ndarray, grad: np.ndarray) -> float:
+def timed_step(client: tensord.Client, ids: NDArray[np.int64], grad: NDArray[np.float32]) -> float:
     """Pulls rows and pushes their gradient, and gives the longer request's time."""
     began = time.perf_counter()
     client.ops.Gather(params="var", indices=ids)

@@ -118,13 +118,16 @@ td_status td_manifest_commit(const struct td_manifest *manifest, const struct td
     return td_directory_sync(directory, error);
 }
 
-static bool names_segment(const void *context, uint64_t number) {
-    const struct td_manifest *manifest = context;
+bool td_manifest_names_segment(const struct td_manifest *manifest, uint64_t number) {
     for (size_t i = 0; i < manifest->count; i++) {
         if (manifest->segments[i].number == number)
             return true;
     }
     return false;
+}
+
+static bool names_segment(const void *manifest, uint64_t number) {
+    return td_manifest_names_segment(manifest, number);
 }
 
 static bool names_snapshot(const void *context, uint64_t generation) {

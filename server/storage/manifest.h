@@ -56,6 +56,8 @@ TD_MUST_CHECK td_status td_manifest_commit(const struct td_manifest *manifest,
                                            const struct td_file *directory, bool *in_doubt,
                                            td_error *error);
 
+bool td_manifest_names_segment(const struct td_manifest *manifest, uint64_t number);
+
 // Removes the files of one kind that the manifest, which must be the one on disk, does not name.
 void td_manifest_sweep(const struct td_manifest *manifest, const struct td_file *directory,
                        enum td_file_kind kind);

@@ -1,17 +1,34 @@
 #include "server/storage/recovery.h"
 
 #include <inttypes.h>
+#include <sys/param.h>
 #include <uv.h>
 
+#include "core/memory.h"
 #include "server/log.h"
 #include "server/storage/snapshot.h"
 #include "server/store/receipts.h"
+
+enum { WORKING_MEMORY = 128 << 20 };
+
+// Variables that filled --max-memory must load under the same limit, so the memory that reading
+// takes is lent on top of it.
+static td_status load_snapshot(const struct td_file *directory, struct td_snapshot_id id,
+                               struct td_store *store, td_error *error) {
+    const size_t loan = MIN(td_memory_limit(), WORKING_MEMORY);
+    td_memory_unreserve(loan);
+    const td_status status = td_snapshot_read(directory, id, store, error);
+    if (td_memory_reserve(loan) && status != TD_RESOURCE_EXHAUSTED)
+        return status;
+    return td_fail(error, TD_RESOURCE_EXHAUSTED,
+                   "its snapshot does not fit in the %zu bytes of --max-memory", td_memory_limit());
+}
 
 static td_status load(struct td_recovery *recovery, const struct td_file *directory,
                       struct td_store *store, td_error *error) {
     TD_TRY(td_manifest_load(&recovery->manifest, directory, error));
     if (recovery->manifest.snapshot.generation > 0)
-        TD_TRY(td_snapshot_read(directory, recovery->manifest.snapshot, store, error));
+        TD_TRY(load_snapshot(directory, recovery->manifest.snapshot, store, error));
     return td_replay(directory, &recovery->manifest, store, &recovery->end, error);
 }
 

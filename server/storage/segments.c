@@ -241,8 +241,20 @@ static td_status rebase(struct td_segments *segments, struct td_manifest *next, 
     segments->promised = MAX(segments->promised, base);
     segments->is_starved = false;
     pthread_mutex_unlock(&segments->lock);
-    td_manifest_sweep(&segments->manifest, segments->directory, TD_SEGMENT_FILE);
     return TD_OK;
+}
+
+struct sweep {
+    struct td_segments *segments;
+    uint64_t first_new; // files from this number on may be in the making
+};
+
+static bool is_in_use(const void *context, uint64_t number) {
+    const struct sweep *sweep = context;
+    pthread_mutex_lock(&sweep->segments->lock);
+    const bool is_named = td_manifest_names_segment(&sweep->segments->manifest, number);
+    pthread_mutex_unlock(&sweep->segments->lock);
+    return is_named || number >= sweep->first_new;
 }
 
 td_status td_segments_rebase(struct td_segments *segments, struct td_snapshot_id snapshot,
@@ -255,8 +267,12 @@ td_status td_segments_rebase(struct td_segments *segments, struct td_snapshot_id
     next.snapshot = snapshot;
     if (status == TD_OK)
         status = rebase(segments, &next, address, spare - MIN(spare, room), in_doubt, error);
+    const struct sweep sweep = {segments, segments->next_number};
     pthread_mutex_unlock(&segments->change_lock);
     td_manifest_fini(&next);
+    // Removing gigabytes is slow, and the log may need a new segment meanwhile.
+    if (status == TD_OK)
+        td_directory_sweep(segments->directory, TD_SEGMENT_FILE, is_in_use, &sweep);
     return status;
 }
 

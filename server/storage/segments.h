@@ -42,7 +42,8 @@ struct td_log_extent td_segments_extent(struct td_segments *segments);
 
 // Commits a snapshot that includes every record before `address`: 0 for no more than the
 // last one did, and UINT64_MAX for all, once nothing logs any more. Of the segments that are then
-// unused, as many stay as give `spare` bytes. `in_doubt` is as for td_manifest_commit.
+// unused, as many stay as give `spare` bytes. One call at a time. `in_doubt` is as for
+// td_manifest_commit.
 TD_MUST_CHECK td_status td_segments_rebase(struct td_segments *segments,
                                            struct td_snapshot_id snapshot, uint64_t address,
                                            uint64_t spare, bool *in_doubt, td_error *error);

@@ -4,16 +4,10 @@
 #include <pthread.h>
 #include <sys/param.h>
 #include <sys/random.h>
-#include <xxhash.h>
-
-#include "core/memory.h"
-#include "server/store/receipt.h"
-
-#define HASH_NONFATAL_OOM 1
-#define uthash_malloc(bytes) td_alloc(bytes)
-#define uthash_free(block, bytes) td_free(block)
-#include <uthash.h>
 #include <utlist.h>
+
+#include "server/store/hash.h"
+#include "server/store/receipt.h"
 
 enum {
     // Receipts may take this much, or this part of --max-memory if that is less.
@@ -63,6 +57,7 @@ static size_t slot_footprint(size_t key_bytes) {
 }
 
 static void drop_receipt(struct td_receipts *receipts, struct td_receipt *receipt) {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the list holds this receipt
     DL_DELETE(receipts->oldest, receipt);
     receipts->stats.bytes -= receipt->footprint;
     td_receipt_destroy(receipt);
@@ -73,6 +68,7 @@ static void drop_slot(struct td_receipts *receipts, struct td_receipt_slot *slot
         drop_receipt(receipts, slot->receipt);
     receipts->stats.keys--;
     receipts->stats.bytes -= slot_footprint(slot->hh.keylen);
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the table holds this slot
     HASH_DEL(receipts->slots, slot);
     td_free(slot);
 }

@@ -170,6 +170,22 @@ def test_disk_use_stays_bounded_and_shrinks_when_asked(start, data):
     assert (start()[1].read("a") == 500).all()
 
 
+@pytest.mark.parametrize("mode", ["sync", "snapshot"])
+@pytest.mark.parametrize("as_list", [False, True])
+def test_variables_that_fill_the_memory_come_back(start, data, mode, as_list):
+    flags = ["--durability", mode, "--max-memory", "48M"]
+    server, client = start(*flags)
+    value = np.arange(10_000)
+    value = {"element_dtype": "int64", "elements": [value]} if as_list else value
+    count = 0
+    while client.put(f"v{count}", value, **{"return": "none"}).status == 201:
+        count += 1
+    assert count > 300
+    assert server.stop() == 0, server.log()
+    assert "--max-memory" in run(data, "--max-memory", "24M").stderr
+    assert len(start(*flags)[1].listing()) == count
+
+
 def test_a_directory_in_use_is_refused(start, data):
     start()
     for flags in ([], ["--check"]):

@@ -71,6 +71,7 @@ struct telling {
     struct node node;
     enum td_durability durability;
     size_t applied;
+    bool has_been_checked; // by a power cut just after the restart that followed the fault
     atomic_size_t acknowledged;
     atomic_size_t violations;
     td_error violation; // the first
@@ -78,7 +79,6 @@ struct telling {
 
 static void set_up(void) {
     silence_log();
-    td_json_configure();
     td_memory_configure(SIZE_MAX);
     struct td_store *store = td_store_create();
     digests[0] = digest_of(store);
@@ -175,6 +175,12 @@ static void start(struct telling *telling) {
     assert_ok(
         check_progress(telling->node.store, telling->acknowledged, &telling->applied, &error));
     telling->acknowledged = telling->applied; // since any read may now show it
+    if (fault.countdown < 0 && !fault.is_armed && !telling->has_been_checked) {
+        telling->has_been_checked = true;
+        pthread_mutex_lock(&telling->fs->lock);
+        cut_power(telling->fs, "the first change since the failure", telling);
+        pthread_mutex_unlock(&telling->fs->lock);
+    }
 }
 
 static void restart_after_failure(struct telling *telling) {
@@ -184,9 +190,6 @@ static void restart_after_failure(struct telling *telling) {
         TD_UNAVAILABLE, "the log has failed");
     assert_fails(node_stop(&telling->node, &error), TD_UNAVAILABLE, "the log has failed");
     start(telling);
-    pthread_mutex_lock(&telling->fs->lock);
-    cut_power(telling->fs, "the first change since the failure", telling);
-    pthread_mutex_unlock(&telling->fs->lock);
 }
 
 static td_status follow(struct telling *telling, enum sequel sequel, uint64_t position) {

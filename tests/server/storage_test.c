@@ -17,7 +17,6 @@ static struct node node;
 
 static void set_up(void) {
     silence_log();
-    td_json_configure();
     fs = fake_fs_create(1);
     assert_ok(node_start(&node, fs, TD_DURABILITY_SYNC, &error));
 }
