@@ -25,7 +25,7 @@ struct td_strided_copy {
     size_t bytes;
 };
 
-enum { TD_MAX_TABLES = 3, TD_MAX_CONSTANTS = 8 };
+enum { TD_MAX_TABLES = 3, TD_MAX_CONSTANTS = 9 };
 
 // Changes the same rows of each table, given a row of `input` for each.
 struct td_update {

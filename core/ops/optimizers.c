@@ -1,7 +1,8 @@
 // Optimizers. A sparse one steps the rows that its indices pick; a dense one is the same over all.
 //
 // A rule's tables are the op's variables and its constants the op's scalars and flags, in order.
-// Its input is the gradient.
+// Its input is the gradient. Where TensorFlow's sparse and dense kernels treat NaN or infinity
+// differently, a rule goes by one more constant, `sparse`.
 #include "core/kernels/elementary.h"
 #include "core/kernels/rule.h"
 #include "core/ops/update.h"
@@ -26,8 +27,9 @@ TD_FLOAT_RULE(adagrad_v2, (var, accum), (lr, epsilon, update_slots), {
     x.var -= input * k.lr / (SQRT(x.accum) + k.epsilon);
 });
 
-TD_FLOAT_RULE(rms_prop, (var, ms, mom), (lr, rho, momentum, epsilon), {
-    x.ms += (input * input - x.ms) * (1 - k.rho);
+TD_FLOAT_RULE(rms_prop, (var, ms, mom), (lr, rho, momentum, epsilon, use_locking, sparse), {
+    const real square = input * input;
+    x.ms = k.sparse ? x.ms * k.rho + square * (1 - k.rho) : x.ms + (square - x.ms) * (1 - k.rho);
     x.mom = x.mom * k.momentum + input * k.lr / SQRT(x.ms + k.epsilon);
     x.var -= x.mom;
 });
@@ -42,16 +44,17 @@ TD_FLOAT_RULE(adam, (var, m, v), (power1, power2, lr, beta1, beta2, epsilon, use
 
 // `power` raises to -lr_power.
 #define FTRL_RULE(name, power)                                                                     \
-    TD_FLOAT_RULE(name, (var, accum, linear), (lr, l1, l2, lr_power, multiply_linear_by_lr), {     \
-        const real factor = k.multiply_linear_by_lr ? k.lr : 1;                                    \
-        const real divisor = k.multiply_linear_by_lr ? 1 : k.lr;                                   \
+    TD_FLOAT_RULE(name, (var, accum, linear), (lr, l1, l2, lr_power, by_lr, locking, sparse), {    \
+        const real factor = k.by_lr ? k.lr : 1;                                                    \
+        const real divisor = k.by_lr ? 1 : k.lr;                                                   \
         const real before = power(x.accum);                                                        \
         x.accum += input * input;                                                                  \
         const real after = power(x.accum), l1 = k.l1 * factor;                                     \
         x.linear += input * factor - (after - before) / divisor * x.var;                           \
         const real shrunk = (x.linear < 0 ? -l1 : l1) - x.linear;                                  \
         const real weight = shrunk / (after / divisor + 2 * k.l2 * factor);                        \
-        x.var = (x.linear < 0 ? -x.linear : x.linear) <= l1 ? 0 : weight;                          \
+        const real size = x.linear < 0 ? -x.linear : x.linear;                                     \
+        x.var = (size > l1) | ((k.sparse != 0) & (__builtin_isnan(size) != 0)) ? weight : 0;       \
     })
 #define ANY_POWER(accum) POW(accum, -k.lr_power)
 FTRL_RULE(ftrl, ANY_POWER);

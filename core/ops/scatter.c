@@ -66,6 +66,7 @@ static td_status check_scatter_nd(struct td_frame *frame, td_error *error) {
         plan.selection.shape = *td_arg_shape(frame, UPDATES);
         return td_update_prepare(frame, &plan, error);
     }
+    TD_TRY(td_expect_least_rank(frame, INDICES, 2, error));
     const bool skip_bad = frame->args[BAD_INDICES_POLICY].number == TD_IGNORE_BAD_INDICES;
     TD_TRY(td_select_tuples(frame, REF, INDICES, skip_bad, &plan.selection, error));
     TD_TRY(td_expect_shape(frame, UPDATES, &plan.selection.shape,

@@ -80,6 +80,7 @@ static void read_constants(const struct td_frame *frame, double *constants) {
         else if (frame->op->params[i].kind == TD_PARAM_FLAG)
             *constants++ = (double)frame->args[i].number;
     }
+    *constants = frame->op->touch != NULL;
 }
 
 void td_update_run(const struct td_frame *frame) {

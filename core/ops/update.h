@@ -12,7 +12,8 @@ struct td_update_plan {
 
 extern const struct td_rule td_rule_add, td_rule_subtract;
 
-// Ends an op's `check`. The rule's constants will be the op's scalars and flags, in order.
+// Ends an op's `check`. The rule's constants will be the op's scalars and flags, in order, and
+// then whether the op is sparse.
 TD_MUST_CHECK td_status td_update_prepare(struct td_frame *frame, const struct td_update_plan *plan,
                                           td_error *error);
 
