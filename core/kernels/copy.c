@@ -26,126 +26,184 @@ struct cut {
     enum { ONE_PIECE, TWO_PIECES, MANY_PIECES } pieces;
 };
 
-TD_TEMPLATE void copy_run(char *to, const char *from, size_t bytes, struct cut cut) {
+// `coming` is the start of a run to prefetch meanwhile.
+TD_TEMPLATE void copy_run(char *to, const char *from, const char *coming, size_t bytes,
+                          struct cut cut) {
+    __builtin_prefetch(coming);
     if (!cut.piece) {
         memcpy(to, from, bytes);
         return;
     }
     memcpy(to, from, cut.piece);
     for (size_t at = cut.piece; cut.pieces == MANY_PIECES && at + cut.piece < bytes;
-         at += cut.piece)
+         at += cut.piece) {
+        __builtin_prefetch(coming + at);
         memcpy(to + at, from + at, cut.piece);
-    if (cut.pieces != ONE_PIECE)
+    }
+    if (cut.pieces != ONE_PIECE) {
+        __builtin_prefetch(coming + bytes - 1);
         memcpy(to + bytes - cut.piece, from + bytes - cut.piece, cut.piece);
+    }
 }
 
 enum indexed { NEITHER, SOURCE, TARGET };
 
-// On the indexed side, run i is `indices[i]` steps from the start.
-TD_TEMPLATE void copy_runs(struct td_strided_copy copy, const int64_t *indices,
-                           enum indexed indexed, struct cut cut) {
-    const struct td_lookahead ahead = td_lookahead_for(copy.bytes, 1);
-    const char *table = indexed == SOURCE ? copy.from : copy.to;
-    const ptrdiff_t stride = indexed == SOURCE ? copy.from_step : copy.to_step;
-    for (int64_t i = 0; i < copy.count; i++) {
-        if (indexed != NEITHER && i + ahead.rows < copy.count)
-            td_prefetch(table + indices[i + ahead.rows] * stride,
-                        cut.pieces == ONE_PIECE ? 1 : ahead.bytes);
-        copy_run(copy.to + (indexed == TARGET ? indices[i] : i) * copy.to_step,
-                 copy.from + (indexed == SOURCE ? indices[i] : i) * copy.from_step, copy.bytes,
-                 cut);
+// On the indexed side, run i is `indices[i]` steps from the start. That side is prefetched, or else
+// the one with the longer steps.
+TD_TEMPLATE void copy_runs(struct td_grid grid, const int64_t *indices, enum indexed indexed,
+                           struct cut cut) {
+    const struct td_axis axis = grid.inner;
+    const int64_t ahead = td_rows_ahead(grid.bytes, 1);
+    const bool source =
+        indexed == NEITHER ? labs(axis.from_step) > axis.to_step : indexed == SOURCE;
+    const ptrdiff_t stride = source ? axis.from_step : axis.to_step;
+    for (int64_t row = 0; row < grid.outer.length; row++) {
+        char *to = grid.to + row * grid.outer.to_step;
+        const char *from = grid.from + row * grid.outer.from_step;
+        for (int64_t i = 0; i < axis.length; i++) {
+            const int64_t coming =
+                indexed == NEITHER ? i + ahead : indices[MIN(i + ahead, axis.length - 1)];
+            copy_run(to + (indexed == TARGET ? indices[i] : i) * axis.to_step,
+                     from + (indexed == SOURCE ? indices[i] : i) * axis.from_step,
+                     (source ? from : to) + coming * stride, grid.bytes, cut);
+        }
     }
 }
 
-TD_TEMPLATE void cut_and_copy(struct td_strided_copy copy, const int64_t *indices,
-                              enum indexed indexed) {
-    enum { MEMCPY_FROM = 8192 };
+TD_TEMPLATE void cut_and_copy(struct td_grid grid, const int64_t *indices, enum indexed indexed) {
+    enum { MEMCPY_FROM = 3072 }; // where it can write whole cache lines without reading them
 #define COPY_IF(condition, piece, pieces)                                                          \
     if (condition) {                                                                               \
-        copy_runs(copy, indices, indexed, (struct cut){piece, pieces});                            \
+        copy_runs(grid, indices, indexed, (struct cut){piece, pieces});                            \
         return;                                                                                    \
     }
-    COPY_IF(copy.bytes >= MEMCPY_FROM, 0, MANY_PIECES)
-    COPY_IF(copy.bytes >= TD_VECTOR_BYTES, TD_VECTOR_BYTES, MANY_PIECES)
-    COPY_IF(copy.bytes > 32, 32, TWO_PIECES)
-    COPY_IF(copy.bytes > 16, 16, TWO_PIECES)
-    COPY_IF(copy.bytes > 8, 8, TWO_PIECES)
-    COPY_IF(copy.bytes == 8, 8, ONE_PIECE)
-    COPY_IF(copy.bytes > 4, 4, TWO_PIECES)
-    COPY_IF(copy.bytes == 4, 4, ONE_PIECE)
-    COPY_IF(copy.bytes == 3, 2, TWO_PIECES)
-    COPY_IF(copy.bytes == 2, 2, ONE_PIECE)
-    COPY_IF(copy.bytes == 1, 1, ONE_PIECE)
+    COPY_IF(grid.bytes >= MEMCPY_FROM, 0, MANY_PIECES)
+    COPY_IF(grid.bytes >= TD_VECTOR_BYTES, TD_VECTOR_BYTES, MANY_PIECES)
+    COPY_IF(grid.bytes > 32, 32, TWO_PIECES)
+    COPY_IF(grid.bytes > 16, 16, TWO_PIECES)
+    COPY_IF(grid.bytes > 8, 8, TWO_PIECES)
+    COPY_IF(grid.bytes == 8, 8, ONE_PIECE)
+    COPY_IF(grid.bytes > 4, 4, TWO_PIECES)
+    COPY_IF(grid.bytes == 4, 4, ONE_PIECE)
+    COPY_IF(grid.bytes == 3, 2, TWO_PIECES)
+    COPY_IF(grid.bytes == 2, 2, ONE_PIECE)
+    COPY_IF(grid.bytes == 1, 1, ONE_PIECE)
 }
 
-void TD_VARIANT(td_gather)(char *to, const char *table, const struct td_rows *rows) {
-    struct td_strided_copy copy = {
-        NULL, table, (ptrdiff_t)rows->bytes, (ptrdiff_t)rows->stride, rows->count, rows->bytes};
-    copy.to = to;
-    cut_and_copy(copy, rows->indices, SOURCE);
+void TD_VARIANT(td_gather)(void *to, const void *table, const struct td_rows *rows) {
+    const struct td_axis axis = {rows->count, (ptrdiff_t)rows->bytes, (ptrdiff_t)rows->stride};
+    cut_and_copy((struct td_grid){to, table, rows->bytes, axis, {1}}, rows->indices, SOURCE);
 }
 
 void TD_VARIANT(td_scatter)(const struct td_update *update) {
     const struct td_rows *rows = &update->rows;
-    cut_and_copy((struct td_strided_copy){update->tables[0], update->input, (ptrdiff_t)rows->stride,
-                                          (ptrdiff_t)update->input_step, rows->count, rows->bytes},
+    const struct td_axis axis = {rows->count, (ptrdiff_t)rows->stride,
+                                 (ptrdiff_t)update->input_step};
+    cut_and_copy((struct td_grid){update->tables[0], update->input, rows->bytes, axis, {1}},
                  rows->indices, TARGET);
 }
 
 #ifdef __AVX512BW__
 // Where several runs fit in a vector on both sides, one shuffle of 16-bit words moves them all,
-// whatever the steps. Leaves at least the last run to the caller.
-static void shuffle_runs(struct td_strided_copy *copy) {
-    enum { WORDS = 32, WORTH_SETTING_UP = 32 };
-    const ptrdiff_t widest = MAX(copy->to_step, labs(copy->from_step));
-    const bool in_words = (copy->bytes | copy->to_step | copy->from_step) % 2 == 0;
-    if (copy->count < WORTH_SETTING_UP || !in_words || widest + copy->bytes > 64)
-        return;
-    const int words = (int)copy->bytes / 2;
-    const int to_step = (int)copy->to_step / 2, from_step = (int)copy->from_step / 2;
-    const int runs = (WORDS - words) / ((int)widest / 2) + 1;
-    const int lowest = MIN(0, (runs - 1) * from_step);
+// whatever the steps.
+struct shuffle {
+    __m512i order;
+    uint32_t read, written; // masks
+};
+
+enum { WORDS = 32 };
+
+static bool can_shuffle(struct td_grid grid) {
+    const struct td_axis axis = grid.inner;
+    return (grid.bytes | (size_t)axis.to_step | (size_t)axis.from_step) % 2 == 0 &&
+           (size_t)MAX(axis.to_step, labs(axis.from_step)) + grid.bytes <= sizeof(__m512i) &&
+           axis.length * grid.outer.length >= WORDS; // or it is not worth planning
+}
+
+// The source's vector starts `lowest` bytes from the first run.
+static struct shuffle plan_shuffle(struct td_grid grid, int64_t runs, ptrdiff_t lowest) {
     uint16_t sources[WORDS] = {0};
     uint32_t read = 0, written = 0;
-    for (int run = 0; run < runs; run++) {
-        for (int word = 0; word < words; word++) {
-            const int source = run * from_step + word - lowest, target = run * to_step + word;
+    for (int64_t run = 0; run < runs; run++) {
+        for (ptrdiff_t at = 0; at < (ptrdiff_t)grid.bytes; at += 2) {
+            const ptrdiff_t source = (run * grid.inner.from_step + at - lowest) / 2;
+            const ptrdiff_t target = (run * grid.inner.to_step + at) / 2;
             sources[target] = (uint16_t)source;
             read |= 1U << source;
             written |= 1U << target;
         }
     }
-    const __m512i order = _mm512_loadu_si512(sources);
-    struct td_strided_copy rest = *copy;
-    for (; rest.count > runs; rest.count -= runs) {
-        const __m512i loaded = _mm512_maskz_loadu_epi16(read, rest.from + 2 * lowest);
-        _mm512_mask_storeu_epi16(rest.to, written, _mm512_permutexvar_epi16(order, loaded));
-        rest.to += runs * rest.to_step;
-        rest.from += runs * rest.from_step;
+    return (struct shuffle){_mm512_loadu_si512(sources), read, written};
+}
+
+// The processor does not look ahead of masked accesses by itself.
+TD_TEMPLATE void apply_shuffle(char *to, const char *from, struct shuffle shuffle,
+                               struct td_axis ahead) {
+    __builtin_prefetch(to + ahead.length * ahead.to_step);
+    __builtin_prefetch(from + ahead.length * ahead.from_step);
+    const __m512i loaded = _mm512_maskz_loadu_epi16(shuffle.read, from);
+    _mm512_mask_storeu_epi16(to, shuffle.written, _mm512_permutexvar_epi16(shuffle.order, loaded));
+}
+
+static void shuffle_grid(struct td_grid grid) {
+    enum { VECTORS_AHEAD = 64, LONG_ROW = 256 };
+    const struct td_axis axis = grid.inner;
+    const int64_t runs =
+        (int64_t)(sizeof(__m512i) - grid.bytes) / MAX(axis.to_step, labs(axis.from_step)) + 1;
+    const ptrdiff_t lowest = MIN(0, (runs - 1) * axis.from_step);
+    const int64_t vectors = axis.length / runs;
+    const struct shuffle whole = plan_shuffle(grid, runs, lowest);
+    const struct shuffle rest = plan_shuffle(grid, axis.length % runs, lowest);
+    const bool along_row = grid.outer.length == 1 || vectors > LONG_ROW;
+    struct td_axis ahead = along_row ? axis : grid.outer;
+    ahead.length = along_row ? VECTORS_AHEAD * runs : VECTORS_AHEAD / (vectors + 1) + 1;
+    for (int64_t row = 0; row < grid.outer.length; row++) {
+        char *to = grid.to + row * grid.outer.to_step;
+        const char *from = grid.from + row * grid.outer.from_step + lowest;
+        for (int64_t i = 0; i < vectors; i++) {
+            apply_shuffle(to, from, whole, ahead);
+            to += runs * axis.to_step;
+            from += runs * axis.from_step;
+        }
+        if (rest.written)
+            apply_shuffle(to, from, rest, ahead);
     }
-    *copy = rest;
 }
 #endif
 
-// Writes consecutive elements from those `step` elements apart, if that is what `copy` asks for.
+// Runs that are several small elements need not be aligned to their size.
+static bool is_aligned(struct td_grid grid) {
+    const uintptr_t starts = (uintptr_t)grid.to | (uintptr_t)grid.from;
+    return (starts | (size_t)grid.outer.to_step | (size_t)grid.outer.from_step) % grid.bytes == 0;
+}
+
+// Writes consecutive elements from those `step` elements apart, if that is what the grid asks for.
 #define PACK_IF(type, step)                                                                        \
-    if (copy.bytes == sizeof(type) && copy.to_step == sizeof(type) &&                              \
-        copy.from_step == (step) * (ptrdiff_t)sizeof(type)) {                                      \
-        TD_VECTORIZE                                                                               \
-        for (int64_t i = 0; i < copy.count; i++)                                                   \
-            ((type *)copy.to)[i] = ((const type *)copy.from)[i * (step)];                          \
+    if (grid.bytes == sizeof(type) && grid.inner.to_step == sizeof(type) &&                        \
+        grid.inner.from_step == (step) * (ptrdiff_t)sizeof(type) && is_aligned(grid)) {            \
+        typedef type element;                                                                      \
+        for (int64_t row = 0; row < grid.outer.length; row++) {                                    \
+            element *to = (element *)(grid.to + row * grid.outer.to_step);                         \
+            const element *from = (const element *)(grid.from + row * grid.outer.from_step);       \
+            TD_VECTORIZE                                                                           \
+            for (int64_t i = 0; i < grid.inner.length; i++)                                        \
+                to[i] = from[i * (step)];                                                          \
+        }                                                                                          \
         return;                                                                                    \
     }
 #define PACK_ANY_SIZE_IF(step)                                                                     \
     PACK_IF(uint8_t, step) PACK_IF(uint16_t, step) PACK_IF(uint32_t, step) PACK_IF(uint64_t, step)
 
-void TD_VARIANT(td_copy_strided)(const struct td_strided_copy *shared) {
-    struct td_strided_copy copy = *shared;
+void TD_VARIANT(td_copy_grid)(const struct td_grid *shared) {
+    const struct td_grid grid = *shared; // in registers, whatever the stores alias
     PACK_ANY_SIZE_IF(0)
-    PACK_ANY_SIZE_IF(-1)
 #ifdef __AVX512BW__
-    shuffle_runs(&copy);
+    if (can_shuffle(grid)) {
+        shuffle_grid(grid);
+        return;
+    }
 #endif
+    PACK_ANY_SIZE_IF(-1)
     PACK_ANY_SIZE_IF(2)
-    cut_and_copy(copy, NULL, NEITHER);
+    cut_and_copy(grid, NULL, NEITHER);
 }

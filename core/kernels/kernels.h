@@ -15,14 +15,19 @@ struct td_rows {
     size_t bytes;  // how much of each row to take; not 0
 };
 
-// Copies `count` runs of `bytes`. Steps are in bytes; `from_step` may be 0 or negative.
-struct td_strided_copy {
-    char *to;
-    const char *from;
+// One dimension of a strided copy. Steps are in bytes.
+struct td_axis {
+    int64_t length;
     ptrdiff_t to_step;
     ptrdiff_t from_step;
-    int64_t count;
+};
+
+// Copies a grid of runs of `bytes`. The inner axis must go up the target.
+struct td_grid {
+    char *to;
+    const char *from;
     size_t bytes;
+    struct td_axis inner, outer;
 };
 
 enum { TD_MAX_TABLES = 3, TD_MAX_CONSTANTS = 9 };
@@ -71,9 +76,9 @@ struct td_rescaling {
 struct td_kernels {
     // The position of the first index that is not in [0, limit), or `count`.
     int64_t (*find_outside)(const int64_t *indices, int64_t count, int64_t limit);
-    void (*gather)(char *to, const char *table, const struct td_rows *rows);
+    void (*gather)(void *to, const void *table, const struct td_rows *rows);
     td_update_kernel *scatter; // overwrites the rows of one table
-    void (*copy_strided)(const struct td_strided_copy *copy);
+    void (*copy_grid)(const struct td_grid *grid);
     void (*pool)(const struct td_pool *pool);
 
     void (*draw_bits)(uint64_t *bits, const uint64_t *positions, int count,

@@ -7,8 +7,10 @@
 #include "core/kernels/half.h"
 #include "core/kernels/variant.h"
 
-#ifdef __F16C__
+#if defined(__F16C__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 // X(dtype, the type to compute in, ...). Unsigned arithmetic wraps, and serves signed dtypes too
@@ -53,84 +55,103 @@ struct td_format {
             step(at, 1, __VA_ARGS__);                                                              \
     } while (0)
 
-// Compilers do not find the conversion instructions by themselves. These return false where there
-// are none.
-TD_TEMPLATE bool td_widen_natively(float *to, const uint16_t *from, size_t lanes) {
+// Changes the width of each lane. A loop would be cut up to suit the narrower type.
+#define TD_RESIZE_IF(count, to_type, from_type)                                                    \
+    if (lanes == (count)) {                                                                        \
+        typedef to_type resized __attribute__((vector_size((count) * sizeof(to_type))));           \
+        from_type __attribute__((vector_size((count) * sizeof(from_type)))) source;                \
+        memcpy(&source, from, sizeof source);                                                      \
+        const resized target = __builtin_convertvector(source, resized);                           \
+        memcpy(to, &target, sizeof target);                                                        \
+    }
+#define TD_RESIZE(name, to_type, from_type)                                                        \
+    TD_TEMPLATE void name(to_type to[], const from_type from[], size_t lanes) {                    \
+        TD_RESIZE_IF(TD_VECTOR_BYTES / 4, to_type, from_type)                                      \
+        TD_RESIZE_IF(4, to_type, from_type)                                                        \
+        if (lanes == 1)                                                                            \
+            *to = (to_type)(*from);                                                                \
+    }
+TD_RESIZE(td_extend_lanes, uint32_t, uint16_t)
+TD_RESIZE(td_truncate_lanes, uint16_t, uint32_t)
+
+// Compilers do not find the instructions for float16 by themselves.
+#if defined(__F16C__)
+enum { TD_NATIVE_FLOAT16 = true };
+
+TD_TEMPLATE void td_widen_natively(float *to, const uint16_t *from, size_t lanes) {
 #ifdef __AVX512F__
     if (lanes == 16)
         _mm512_storeu_ps(to, _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from)));
 #endif
-#ifdef __F16C__
     if (lanes == 8)
         _mm256_storeu_ps(to, _mm256_cvtph_ps(_mm_loadu_si128((const void *)from)));
     if (lanes == 4)
         _mm_storeu_ps(to, _mm_cvtph_ps(_mm_loadl_epi64((const void *)from)));
     if (lanes == 1)
         *to = _cvtsh_ss(*from);
-    return true;
-#elif defined(__aarch64__)
-    TD_VECTORIZE
-    for (size_t i = 0; i < lanes; i++)
-        to[i] = ((const __fp16 *)from)[i];
-    return true;
-#else
-    *to = 0, (void)from, (void)lanes;
-    return false;
-#endif
 }
 
-TD_TEMPLATE bool td_narrow_natively(uint16_t *to, const float *from, size_t lanes) {
+TD_TEMPLATE void td_narrow_natively(uint16_t *to, const float *from, size_t lanes) {
 #ifdef __AVX512F__
     if (lanes == 16)
         _mm256_storeu_si256((void *)to, _mm512_cvtps_ph(_mm512_loadu_ps(from), 0));
 #endif
-#ifdef __F16C__
     if (lanes == 8)
         _mm_storeu_si128((void *)to, _mm256_cvtps_ph(_mm256_loadu_ps(from), 0));
     if (lanes == 4)
         _mm_storel_epi64((void *)to, _mm_cvtps_ph(_mm_loadu_ps(from), 0));
     if (lanes == 1)
         *to = _cvtss_sh(*from, 0);
-    return true;
+}
 #elif defined(__aarch64__)
-    TD_VECTORIZE
-    for (size_t i = 0; i < lanes; i++)
-        ((__fp16 *)to)[i] = (__fp16)from[i];
-    return true;
-#else
-    *to = 0, (void)from, (void)lanes;
-    return false;
-#endif
+enum { TD_NATIVE_FLOAT16 = true };
+
+TD_TEMPLATE void td_widen_natively(float *to, const uint16_t *from, size_t lanes) {
+    if (lanes == 4)
+        vst1q_f32(to, vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from))));
+    else
+        *to = vgetq_lane_f32(vcvt_f32_f16(vreinterpret_f16_u16(vdup_n_u16(*from))), 0);
 }
 
+TD_TEMPLATE void td_narrow_natively(uint16_t *to, const float *from, size_t lanes) {
+    if (lanes == 4)
+        vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(vld1q_f32(from))));
+    else
+        *to = vget_lane_u16(vreinterpret_u16_f16(vcvt_f16_f32(vdupq_n_f32(*from))), 0);
+}
+#else
+enum { TD_NATIVE_FLOAT16 = false };
+#define td_widen_natively(...) (void)0
+#define td_narrow_natively(...) (void)0
+#endif
+
 TD_TEMPLATE void td_load_lanes(void *to, const void *from, size_t lanes, struct td_format format) {
-    float *wide = to;
-    const uint16_t *halves = from;
     if (format.size == format.lane_size) {
         memcpy(to, from, lanes * format.size);
-    } else if (format.dtype == TD_BFLOAT16) {
+    } else if (format.dtype == TD_FLOAT16 && TD_NATIVE_FLOAT16) {
+        td_widen_natively(to, from, lanes);
+    } else {
+        uint32_t halves[TD_VECTOR_BYTES / sizeof(float)];
+        td_extend_lanes(halves, from, lanes);
         TD_VECTORIZE
         for (size_t i = 0; i < lanes; i++)
-            wide[i] = td_bfloat16_widen(halves[i]);
-    } else if (!td_widen_natively(wide, halves, lanes)) {
-        TD_VECTORIZE
-        for (size_t i = 0; i < lanes; i++)
-            wide[i] = td_float16_widen(halves[i]);
+            ((float *)to)[i] = format.dtype == TD_FLOAT16 ? td_float16_widen(halves[i])
+                                                          : td_bfloat16_widen(halves[i]);
     }
 }
 
 TD_TEMPLATE void td_store_lanes(void *to, const void *from, size_t lanes, struct td_format format) {
-    const float *wide = from;
-    uint16_t *halves = to;
     if (format.size == format.lane_size) {
         memcpy(to, from, lanes * format.size);
-    } else if (format.dtype == TD_BFLOAT16) {
+    } else if (format.dtype == TD_FLOAT16 && TD_NATIVE_FLOAT16) {
+        td_narrow_natively(to, from, lanes);
+    } else {
+        const float *wide = from;
+        uint32_t halves[TD_VECTOR_BYTES / sizeof(float)];
         TD_VECTORIZE
         for (size_t i = 0; i < lanes; i++)
-            halves[i] = td_bfloat16_narrow(wide[i]);
-    } else if (!td_narrow_natively(halves, wide, lanes)) {
-        TD_VECTORIZE
-        for (size_t i = 0; i < lanes; i++)
-            halves[i] = td_float16_narrow(wide[i]);
+            halves[i] = format.dtype == TD_FLOAT16 ? td_float16_narrow(wide[i])
+                                                   : td_bfloat16_narrow(wide[i]);
+        td_truncate_lanes(to, halves, lanes);
     }
 }

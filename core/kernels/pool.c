@@ -1,7 +1,7 @@
 // Sums of rows, segment by segment. Each column is added up in the order of the rows.
 #include "core/kernels/lanes.h"
 
-typedef void add_step(size_t at, size_t lanes, void *sums, const char *row);
+typedef void add_step(size_t at, size_t lanes, void *sums, const char *row, const char *coming);
 typedef void finish_step(size_t at, size_t lanes, void *sums, char *output, double divisor);
 
 static double divisor_for(enum td_pooling pooling, int64_t rows) {
@@ -14,14 +14,14 @@ TD_TEMPLATE void pool_rows(const struct td_pool *shared, size_t width, struct td
                            void *sums, add_step *add, finish_step *finish) {
     const struct td_pool pool = *shared; // in registers, whatever the stores alias
     const struct td_rows rows = pool.rows;
-    const struct td_lookahead ahead = td_lookahead_for(width * format.size, 1);
+    const int64_t ahead = td_rows_ahead(width * format.size, 1);
     for (int64_t i = 0; i < rows.count;) {
         const int64_t first = i, segment = pool.segments[i];
         do {
-            const size_t coming = (size_t)rows.indices[MIN(i + ahead.rows, rows.count - 1)];
-            td_prefetch(pool.table + coming * rows.stride, width == 1 ? 1 : ahead.bytes);
-            const char *row = pool.table + (size_t)rows.indices[i] * rows.stride;
-            TD_IN_CHUNKS(width, format, add, sums, row);
+            const char *coming = pool.table + td_row_offset(rows, i + ahead);
+            __builtin_prefetch(coming + rows.bytes - 1);
+            const char *row = pool.table + td_row_offset(rows, i);
+            TD_IN_CHUNKS(width, format, add, sums, row, coming);
         } while (++i < rows.count && pool.segments[i] == segment);
         char *output = pool.output + (size_t)segment * rows.stride;
         const double divisor = divisor_for(pool.pooling, i - first);
@@ -32,9 +32,11 @@ TD_TEMPLATE void pool_rows(const struct td_pool *shared, size_t width, struct td
 // Sums start from -0.0, which alone leaves every addend as it is.
 #define POOL_KERNEL(dtype, type, ...)                                                              \
     typedef type dtype##_sum;                                                                      \
-    TD_TEMPLATE void add_##dtype(size_t at, size_t lanes, void *sums, const char *row) {           \
+    TD_TEMPLATE void add_##dtype(size_t at, size_t lanes, void *sums, const char *row,             \
+                                 const char *coming) {                                             \
         const struct td_format format = TD_FORMAT(dtype, type);                                    \
         type chunk[TD_VECTOR_BYTES / sizeof(type)];                                                \
+        __builtin_prefetch(coming + at * format.size);                                             \
         td_load_lanes(chunk, row + at * format.size, lanes, format);                               \
         TD_VECTORIZE                                                                               \
         for (size_t i = 0; i < lanes; i++)                                                         \

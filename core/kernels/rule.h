@@ -28,27 +28,33 @@
     TD_RULE_TABLE(name, TD_EACH_FLOAT(TD_RULE_ENTRY, name) TD_EACH_UNSIGNED(TD_RULE_ENTRY, name)   \
                             TD_EACH_SIGNED(TD_RULE_ENTRY, name))
 
-// Updates `lanes` elements, from element `at` of the rows on.
-typedef void td_rule_step(size_t at, size_t lanes, char *const *rows, const char *input,
-                          const void *constants);
+// The row at hand in each table, and how far from it the row to prefetch is.
+struct td_row {
+    char *tables[TD_MAX_TABLES];
+    const char *input;
+    ptrdiff_t to_coming;
+};
+
+// Updates `lanes` elements, from element `at` of the row on.
+typedef void td_rule_step(size_t at, size_t lanes, const struct td_row *row, const void *constants);
 
 TD_TEMPLATE void td_update_rows(const struct td_update *shared, size_t width, int tables,
                                 struct td_format format, td_rule_step *step,
                                 const void *constants) {
     const struct td_update update = *shared; // in registers, whatever the stores alias
-    const struct td_rows rows = update.rows;
-    const struct td_lookahead ahead = td_lookahead_for(width * format.size, tables);
-    const char *input = update.input;
-    for (int64_t i = 0; i < rows.count; i++, input += update.input_step) {
-        const size_t offset = (size_t)rows.indices[i] * rows.stride;
-        const size_t coming = (size_t)rows.indices[MIN(i + ahead.rows, rows.count - 1)];
-        char *row[TD_MAX_TABLES];
+    const int64_t ahead = td_rows_ahead(width * format.size, tables);
+    struct td_row row = {.input = update.input};
+    for (int64_t i = 0; i < update.rows.count; i++, row.input += update.input_step) {
+        const size_t offset = td_row_offset(update.rows, i);
+        row.to_coming = (ptrdiff_t)(td_row_offset(update.rows, i + ahead) - offset);
 #pragma GCC unroll 3
         for (int t = 0; t < tables; t++) {
-            td_prefetch(update.tables[t] + coming * rows.stride, width == 1 ? 1 : ahead.bytes);
-            row[t] = update.tables[t] + offset;
+            row.tables[t] = update.tables[t] + offset;
+            __builtin_prefetch(row.tables[t] + row.to_coming);
+            if (width > 1)
+                __builtin_prefetch(row.tables[t] + row.to_coming + (width - 1) * format.size);
         }
-        TD_IN_CHUNKS(width, format, step, row, input, constants);
+        TD_IN_CHUNKS(width, format, step, &row, constants);
     }
 }
 
@@ -62,7 +68,7 @@ TD_TEMPLATE void td_update_rows(const struct td_update *shared, size_t width, in
     TD_RULE_FUNCTIONS(name##_##dtype, TD_FORMAT(dtype, type), type, __VA_ARGS__)
 
 // The formula on one lane, the step that takes it over a chunk, and the kernel itself.
-#define TD_RULE_FUNCTIONS(kernel, format, type, tables, settings, ...)                             \
+#define TD_RULE_FUNCTIONS(kernel, format, type, slots, settings, ...)                              \
     typedef type kernel##_lanes[TD_VECTOR_BYTES / sizeof(type)];                                   \
     typedef TD_NAMED(type, settings) kernel##_constants;                                           \
                                                                                                    \
@@ -70,22 +76,26 @@ TD_TEMPLATE void td_update_rows(const struct td_update *shared, size_t width, in
                                       const kernel##_constants *given) {                           \
         typedef type real;                                                                         \
         __attribute__((unused)) const kernel##_constants k = *given;                               \
-        TD_NAMED(real, tables) x;                                                                  \
-        TD_FOR_EACH(t, tables) x.all[t] = state[t][lane];                                          \
+        TD_NAMED(real, slots) x;                                                                   \
+        TD_FOR_EACH(t, slots) x.all[t] = state[t][lane];                                           \
         __VA_ARGS__                                                                                \
-        TD_FOR_EACH(t, tables) state[t][lane] = x.all[t];                                          \
+        TD_FOR_EACH(t, slots) state[t][lane] = x.all[t];                                           \
     }                                                                                              \
                                                                                                    \
-    TD_TEMPLATE void kernel##_step(size_t at, size_t lanes, char *const *rows, const char *input,  \
+    TD_TEMPLATE void kernel##_step(size_t at, size_t lanes, const struct td_row *row,              \
                                    const void *k) {                                                \
-        kernel##_lanes state[TD_COUNT(tables)], inputs;                                            \
+        kernel##_lanes state[TD_COUNT(slots)], inputs;                                             \
         at *= (format).size;                                                                       \
-        td_load_lanes(inputs, input + at, lanes, format);                                          \
-        TD_FOR_EACH(t, tables) td_load_lanes(state[t], rows[t] + at, lanes, format);               \
+        td_load_lanes(inputs, row->input + at, lanes, format);                                     \
+        TD_FOR_EACH(t, slots) {                                                                    \
+            if (lanes > 1)                                                                         \
+                __builtin_prefetch(row->tables[t] + row->to_coming + at);                          \
+            td_load_lanes(state[t], row->tables[t] + at, lanes, format);                           \
+        }                                                                                          \
         TD_VECTORIZE                                                                               \
         for (size_t lane = 0; lane < lanes; lane++)                                                \
             kernel##_formula(lane, state, inputs[lane], k);                                        \
-        TD_FOR_EACH(t, tables) td_store_lanes(rows[t] + at, state[t], lanes, format);              \
+        TD_FOR_EACH(t, slots) td_store_lanes(row->tables[t] + at, state[t], lanes, format);        \
     }                                                                                              \
                                                                                                    \
     static void kernel(const struct td_update *update) {                                           \
@@ -93,9 +103,9 @@ TD_TEMPLATE void td_update_rows(const struct td_update *shared, size_t width, in
         kernel##_constants k;                                                                      \
         TD_FOR_EACH(i, settings) k.all[i] = (type)update->constants[i];                            \
         if (width == 1)                                                                            \
-            td_update_rows(update, 1, TD_COUNT(tables), format, kernel##_step, &k);                \
+            td_update_rows(update, 1, TD_COUNT(slots), format, kernel##_step, &k);                 \
         else                                                                                       \
-            td_update_rows(update, width, TD_COUNT(tables), format, kernel##_step, &k);            \
+            td_update_rows(update, width, TD_COUNT(slots), format, kernel##_step, &k);             \
     }
 // clang-format on
 

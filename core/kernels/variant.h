@@ -31,30 +31,24 @@ enum { TD_VECTOR_BYTES = 16 };
 
 enum { TD_CACHE_LINE = 64 };
 
-// Rows of a large table miss the cache, so walkers ask for them some way ahead.
-struct td_lookahead {
-    int64_t rows;
-    size_t bytes; // of each row; the processor sees the rest coming
-};
-
-TD_TEMPLATE struct td_lookahead td_lookahead_for(size_t row_bytes, int tables) {
-    enum { BYTES_IN_FLIGHT = 8192, MOST_OF_A_ROW = 1024, MOST_ROWS = 64 };
-    const size_t bytes = MIN(row_bytes, MOST_OF_A_ROW);
-    const unsigned rows = BYTES_IN_FLIGHT / (unsigned)((bytes + TD_CACHE_LINE) * (size_t)tables);
-    return (struct td_lookahead){MIN(rows, MOST_ROWS), bytes};
+// Rows of a large table miss the cache, so walkers ask for the row this far ahead. They do so a
+// vector at a time, as they work through the current row, which keeps the requests evenly spread.
+TD_TEMPLATE int64_t td_rows_ahead(size_t row_bytes, int tables) {
+    enum { BYTES_IN_FLIGHT = 8192, MOST_ROWS = 64 };
+    const size_t rows = BYTES_IN_FLIGHT / ((row_bytes + TD_CACHE_LINE) * (size_t)tables);
+    return (int64_t)MAX(1, MIN(rows, MOST_ROWS));
 }
 
-TD_TEMPLATE void td_prefetch(const char *row, size_t bytes) {
-    for (size_t at = 0; at < bytes - 1; at += TD_CACHE_LINE)
-        __builtin_prefetch(row + at);
-    __builtin_prefetch(row + bytes - 1);
+// Where a row starts in its table. Past the end, the last row stands in.
+TD_TEMPLATE size_t td_row_offset(struct td_rows rows, int64_t i) {
+    return (size_t)rows.indices[MIN(i, rows.count - 1)] * rows.stride;
 }
 
 // The members of this variant's struct td_kernels.
 int64_t TD_VARIANT(td_find_outside)(const int64_t *indices, int64_t count, int64_t limit);
-void TD_VARIANT(td_gather)(char *to, const char *table, const struct td_rows *rows);
+void TD_VARIANT(td_gather)(void *to, const void *table, const struct td_rows *rows);
 void TD_VARIANT(td_scatter)(const struct td_update *update);
-void TD_VARIANT(td_copy_strided)(const struct td_strided_copy *copy);
+void TD_VARIANT(td_copy_grid)(const struct td_grid *grid);
 void TD_VARIANT(td_pool)(const struct td_pool *pool);
 void TD_VARIANT(td_draw_bits)(uint64_t *bits, const uint64_t *positions, int count,
                               struct td_sequence sequence);

@@ -4,9 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "core/kernels/kernels.h"
-
-enum { CACHE_LINE = 64, SHORT_AXIS = 32, TILE_BYTES = 16 << 10 };
+enum { CACHE_LINE = 64, SHORT_AXIS = 12, TILE_BYTES = 16 << 10 };
 
 // Describes the same copy with the fewest axes and the longest elements, going up the target.
 // Returns false if it copies nothing.
@@ -40,19 +38,12 @@ static bool simplify(const struct td_strided *given, struct td_strided *simple) 
 static void copy_axes(char *to, const char *from, const struct td_axis *axes, int rank,
                       size_t bytes);
 
-static void copy_along(char *to, const char *from, struct td_axis axis, size_t bytes) {
-    struct td_strided_copy copy = {NULL, from, axis.to_step, axis.from_step, axis.length, bytes};
-    copy.to = to;
-    td_kernels()->copy_strided(&copy);
-}
-
 // How many steps along `axis` stay in the first-level cache.
 static int64_t tile_length(struct td_axis axis) {
     return TILE_BYTES / (axis.to_step + labs(axis.from_step));
 }
 
-// A kernel call for each short row would cost more than the row. So go down the columns instead,
-// a tile at a time.
+// Starting on a short row costs more than copying it. So go down the columns, a tile at a time.
 static void copy_by_columns(char *to, const char *from, const struct td_axis *axes, int rank,
                             size_t bytes) {
     struct td_axis turned[TD_MAX_RANK];
@@ -69,10 +60,11 @@ static void copy_by_columns(char *to, const char *from, const struct td_axis *ax
 static void copy_axes(char *to, const char *from, const struct td_axis *axes, int rank,
                       size_t bytes) {
     const int64_t inner = axes[rank - 1].length;
-    if (rank == 1) {
-        copy_along(to, from, axes[0], bytes);
-    } else if (inner < SHORT_AXIS && MIN(axes[0].length, tile_length(axes[0])) > 2 * inner) {
+    if (inner < SHORT_AXIS && MIN(axes[0].length, tile_length(axes[0])) > 2 * inner) {
         copy_by_columns(to, from, axes, rank, bytes);
+    } else if (rank <= 2) {
+        const struct td_axis outer = rank == 2 ? axes[0] : (struct td_axis){1};
+        td_kernels()->copy_grid(&(struct td_grid){to, from, bytes, axes[rank - 1], outer});
     } else {
         for (int64_t i = 0; i < axes[0].length; i++)
             copy_axes(to + i * axes[0].to_step, from + i * axes[0].from_step, axes + 1, rank - 1,
@@ -121,5 +113,6 @@ void td_fill(void *to, size_t bytes, const struct td_tensor *scalar) {
     if (memcmp(value, value + 1, size - 1) == 0)
         memset(to, *value, bytes);
     else
-        copy_along(to, value, (struct td_axis){(int64_t)(bytes / size), (ptrdiff_t)size, 0}, size);
+        copy_axes(to, value, &(struct td_axis){(int64_t)(bytes / size), (ptrdiff_t)size, 0}, 1,
+                  size);
 }

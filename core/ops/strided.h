@@ -1,20 +1,15 @@
 // Copies between two strided views of memory. Slices, broadcasts and diagonals are all such copies.
 #pragma once
 
+#include "core/kernels/kernels.h"
 #include "core/op.h"
-
-struct td_axis {
-    int64_t length;
-    ptrdiff_t to_step; // in bytes; 0 only if the length is at most 1
-    ptrdiff_t from_step;
-};
 
 struct td_strided {
     size_t bytes; // in an element
     ptrdiff_t to_offset;
     ptrdiff_t from_offset;
     int rank;
-    struct td_axis axes[TD_MAX_RANK]; // outermost first, in the target
+    struct td_axis axes[TD_MAX_RANK]; // outermost first; only the source may stand still
 };
 
 void td_copy_strided(void *to, const void *from, const struct td_strided *strided);

@@ -9,8 +9,8 @@
 static const struct {
     td_dtype dtype;
     int fraction_bits, bias;
-    float (*widen)(uint16_t);
-    uint16_t (*narrow)(float);
+    float (*widen)(uint32_t);
+    uint32_t (*narrow)(float);
 } formats[] = {{TD_FLOAT16, 10, 15, td_float16_widen, td_float16_narrow},
                {TD_BFLOAT16, 7, 127, td_bfloat16_widen, td_bfloat16_narrow}};
 
@@ -28,12 +28,13 @@ static double magnitude_of(int format, int bits) {
 START_TEST(every_half_widens_exactly) {
     for (int bits = 0; bits <= UINT16_MAX; bits++) {
         const int magnitude = bits & 0x7FFF;
-        const float wide = formats[_i].widen((uint16_t)bits);
+        const float wide = formats[_i].widen((uint32_t)bits);
         const double expected =
             magnitude == infinity_of(_i) ? INFINITY : magnitude_of(_i, magnitude);
-        const bool right = magnitude > infinity_of(_i)
-                               ? isnan(wide) && isnan(formats[_i].widen(formats[_i].narrow(wide)))
-                               : fabsf(wide) == expected && formats[_i].narrow(wide) == bits;
+        const bool right =
+            magnitude > infinity_of(_i)
+                ? isnan(wide) && isnan(formats[_i].widen(formats[_i].narrow(wide)))
+                : fabsf(wide) == expected && formats[_i].narrow(wide) == (uint32_t)bits;
         if (!right || !signbit(wide) != (bits == magnitude))
             ck_abort_msg("%#x widens to %a", bits, wide);
     }
@@ -55,7 +56,7 @@ START_TEST(every_half_rounds_to_nearest_even) {
                                          &(struct td_rescaling){0, 1, -INFINITY, INFINITY});
             for (int i = 0; i < TRIED; i++) {
                 if (stored[i] != expected[(i + below) % 3] ||
-                    formats[_i].narrow((float)-values[i]) != (stored[i] | 0x8000))
+                    formats[_i].narrow((float)-values[i]) != (stored[i] | 0x8000U))
                     ck_abort_msg("%a rounds to %#x on %s", values[i], stored[i], td_isa_name());
             }
         }

@@ -1,0 +1,190 @@
+"""Times each op on large stored operands, beside NumPy and TensorFlow in process on one thread.
+
+    python bench/kernels.py [--url URL] [--match REGEX]
+
+Without --url it starts the server that $TENSORD_BINARY names. A cell's gap is its time over its
+target, so below 1 is good. The target is the faster peer's time; for the five core ops it is half
+of that, or what memcpy takes for the same bytes at 80% of its speed, whichever is longer.
+A strided write touches the cache lines that it lands in.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import functools
+import math
+import os
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from kernels_cells import DTYPES, Cell, Work, cells
+
+import tensord
+import tensord.testing
+
+CORE_OPS = {
+    "ScatterUpdate",
+    "StridedSliceAssign",
+    "SparseApplyAdagrad",
+    "TensorListScatterV2",
+    "MatrixDiag",
+}
+WRITTEN = {"ref", "var", "accum", "ms", "mom", "m", "v", "linear"}
+PREFIX = "bench.kernels."
+SECONDS_EACH = 0.12
+
+
+@dataclass
+class Result:
+    """Best times in seconds. One is infinite where a peer lacks the op or the dtype."""
+
+    op: str
+    label: str
+    tensord: float
+    numpy: float
+    tensorflow: float
+    memcpy: float
+
+    @property
+    def speedup(self) -> float:
+        return min(self.numpy, self.tensorflow) / self.tensord
+
+    @property
+    def gap(self) -> float:
+        if self.op not in CORE_OPS:
+            return 1 / self.speedup
+        return min(2 / self.speedup, 0.8 * self.tensord / self.memcpy)
+
+
+def best_time(run: Callable[[], object]) -> float:
+    """The first two runs may pay for fresh pages, so there is a third unless they were long."""
+    times: list[float] = []
+    while sum(times) < SECONDS_EACH * (4 if len(times) < 3 else 1):
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def is_list(name: str) -> bool:
+    return name == "input_handle"
+
+
+def time_tensord(client: tensord.Client, op: str, work: Work) -> float:
+    arguments = dict(work.arguments)
+    try:
+        for name, value in work.arguments.items():
+            if is_list(name):
+                client.ops.TensorListFromTensor(tensor=np.stack(value), store_as=PREFIX + name)
+            elif isinstance(value, np.ndarray):
+                client.create(PREFIX + name, value)
+            else:
+                continue
+            arguments[name] = PREFIX + name
+        if not WRITTEN & arguments.keys() and "IntoExisting" not in op:
+            arguments |= {"store_as": PREFIX + "output", "if_exists": "replace"}
+        return best_time(lambda: getattr(client.ops, op)(**arguments))
+    finally:
+        for variable in client.variables(PREFIX):
+            variable.delete()
+
+
+def time_numpy(work: Work) -> float:
+    written = {name: work.arguments[name].copy() for name in WRITTEN & work.arguments.keys()}
+    arguments = SimpleNamespace(**{**work.arguments, **written})
+    with np.errstate(all="ignore"):
+        return best_time(lambda: work.numpy(arguments))
+
+
+@functools.cache
+def tensorflow() -> Any:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    import tensorflow as tf
+
+    tf.config.threading.set_intra_op_parallelism_threads(1)
+    tf.config.threading.set_inter_op_parallelism_threads(1)
+    return tf
+
+
+def time_tensorflow(op: str, dtype: str, work: Work) -> float:
+    """Ops that write a variable run as their eager twins, on resource variables."""
+    tf = tensorflow()
+    arguments, variables = {}, []
+    for name, value in work.arguments.items():
+        if name in WRITTEN:
+            variables.append(tf.Variable(value))
+            value = variables[-1].handle
+        elif is_list(name):
+            value = tf.raw_ops.TensorListFromTensor(tensor=np.stack(value), element_shape=-1)
+        elif isinstance(value, np.ndarray | float):
+            value = tf.constant(
+                np.asarray(value, DTYPES[dtype] if isinstance(value, float) else None)
+            )
+        renamed = name == "ref" and "Nd" not in op and "Slice" not in op
+        arguments["resource" if renamed else name] = value
+    if variables:
+        op = f"{op}VariableOp" if op.startswith("Assign") else f"Resource{op}"
+    if not hasattr(tf.raw_ops, op):
+        return math.inf
+    if op == "AssignVariableOp":  # would share the value's buffer and copy nothing
+        return math.inf
+    try:
+        return best_time(lambda: getattr(tf.raw_ops, op)(**arguments))
+    except tf.errors.NotFoundError:  # no kernel for the dtype
+        return math.inf
+
+
+@functools.cache
+def time_memcpy(touched: int) -> float:
+    source, target = np.ones(touched // 2, np.uint8), np.ones(touched // 2, np.uint8)
+    return best_time(lambda: np.copyto(target, source))
+
+
+def measure(client: tensord.Client, chosen: Iterable[Cell]) -> Iterator[Result]:
+    for cell in chosen:
+        work = cell.make()
+        yield Result(
+            cell.op,
+            cell.label,
+            time_tensord(client, cell.op, work),
+            time_numpy(work),
+            time_tensorflow(cell.op, cell.dtype, work),
+            time_memcpy(work.touched) if cell.op in CORE_OPS else math.inf,
+        )
+
+
+def table(results: Iterable[Result]) -> str:
+    """Markdown, worst first, with times in milliseconds."""
+    lines = [
+        "| Op | Cell | tensord | NumPy | TensorFlow | memcpy | Speedup | Gap |",
+        "|---|---|--:|--:|--:|--:|--:|--:|",
+    ]
+    for result in sorted(results, key=lambda result: -result.gap):
+        times = (result.tensord, result.numpy, result.tensorflow, result.memcpy)
+        columns = " | ".join(f"{1e3 * t:.2f}" if t < math.inf else "-" for t in times)
+        ratios = f"{result.speedup:.2f} | {result.gap:.2f}"
+        lines.append(f"| {result.op} | {result.label} | {columns} | {ratios} |")
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--url", help="a running server, best with --durability none")
+    parser.add_argument("--match", default="", help='only cells like this, as in "Gather float16"')
+    options = parser.parse_args()
+    chosen = [cell for cell in cells() if re.search(options.match, f"{cell.op} {cell.label}")]
+    with contextlib.ExitStack() as stack:
+        url = options.url or stack.enter_context(tensord.testing.server()).url
+        print(table(measure(stack.enter_context(tensord.connect(url)), chosen)))
+
+
+if __name__ == "__main__":
+    main()
