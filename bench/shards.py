@@ -1,0 +1,89 @@
+"""Measures the servers' CPU time for each row, on one shard and on several.
+
+    python bench/shards.py [--shards 1,4] [--rows 4096] [--durability snapshot]
+
+A step pulls distinct random rows of width 64 and pushes an Adagrad gradient for them. Each shard
+holds a million rows and gets `--rows` of them a step, so the job grows with the cluster. It starts
+the server that $TENSORD_BINARY names, on data under $TMPDIR.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import statistics
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+import tensord
+import tensord.testing
+
+WIDTH, TABLE_ROWS_A_SHARD = 64, 1_000_000
+ROUNDS, STEPS_A_ROUND = 8, 100
+
+
+def cpu_nanoseconds(pid: int) -> int:
+    """Of all the threads of a process, in user and kernel mode."""
+    return time.clock_gettime_ns(~pid << 3 | 2)  # the id that clock_getcpuclockid gives on Linux
+
+
+class Cluster:
+    def __init__(self, servers: Sequence[tensord.testing.Server], rows_a_shard: int) -> None:
+        self.pids = [server.process.pid for server in servers]
+        self.client = client = tensord.connect([server.url for server in servers])
+        shape = (TABLE_ROWS_A_SHARD * len(servers), WIDTH)
+        self.var = client.create("var", shape=shape, initializer="uniform")
+        filled = {"type": "constant", "value": 0.1}
+        self.accum = client.create("accum", shape=shape, initializer=filled)
+        self.rng = np.random.default_rng(0)
+        self.grad = self.rng.standard_normal((rows_a_shard * len(servers), WIDTH), np.float32)
+
+    def nanoseconds_a_row(self) -> float:
+        """Over one round."""
+        ops, count = self.client.ops, len(self.grad)
+        draws = [self.rng.choice(len(self.var), count, replace=False) for _ in range(STEPS_A_ROUND)]
+        before = sum(map(cpu_nanoseconds, self.pids))
+        for ids in draws:
+            ops.Gather(params=self.var, indices=ids)
+            ops.SparseApplyAdagrad(
+                var=self.var, accum=self.accum, lr=0.05, grad=self.grad, indices=ids
+            )
+        return (sum(map(cpu_nanoseconds, self.pids)) - before) / (STEPS_A_ROUND * count)
+
+
+def measure(counts: Sequence[int], rows_a_shard: int, durability: str) -> dict[int, float]:
+    """The median nanoseconds a row, by number of shards. Clusters take turns."""
+    with contextlib.ExitStack() as stack:
+        clusters = {}
+        for count in counts:
+            flags = ("--durability", durability, "--snapshot-interval", "3600")
+            servers = stack.enter_context(tensord.testing.servers(count, *flags))
+            for server in servers:
+                stack.callback(server.kill)  # its last snapshot is of no use
+            clusters[count] = Cluster(servers, rows_a_shard)
+        rounds = [{n: clusters[n].nanoseconds_a_row() for n in counts} for _ in range(ROUNDS)]
+    return {count: statistics.median(each[count] for each in rounds[1:]) for count in counts}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=(__doc__ or "").splitlines()[0])
+    parser.add_argument("--shards", default="1,4")
+    parser.add_argument(
+        "--rows", default="4096", help="for each shard and step; several may be given"
+    )
+    parser.add_argument("--durability", default="snapshot")
+    options = parser.parse_args()
+    counts = [int(count) for count in options.shards.split(",")]
+    print(f"| Rows a shard | Shards | Server CPU ns a row | Against {counts[0]} | Rows/s a core |")
+    print("|---|---|---|---|---|")
+    for rows in map(int, options.rows.split(",")):
+        costs = measure(counts, rows, options.durability)
+        for count, cost in costs.items():
+            change = cost / costs[counts[0]] - 1
+            print(f"| {rows} | {count} | {cost:.0f} | {change:+.0%} | {1e9 / cost:,.0f} |")
+
+
+if __name__ == "__main__":
+    main()
