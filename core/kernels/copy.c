@@ -194,8 +194,7 @@ static bool is_aligned(struct td_grid grid) {
 #define PACK_ANY_SIZE_IF(step)                                                                     \
     PACK_IF(uint8_t, step) PACK_IF(uint16_t, step) PACK_IF(uint32_t, step) PACK_IF(uint64_t, step)
 
-void TD_VARIANT(td_copy_grid)(const struct td_grid *shared) {
-    const struct td_grid grid = *shared; // in registers, whatever the stores alias
+void TD_VARIANT(td_copy_grid)(struct td_grid grid) {
     PACK_ANY_SIZE_IF(0)
 #ifdef __AVX512BW__
     if (can_shuffle(grid)) {

@@ -78,7 +78,7 @@ struct td_kernels {
     int64_t (*find_outside)(const int64_t *indices, int64_t count, int64_t limit);
     void (*gather)(void *to, const void *table, const struct td_rows *rows);
     td_update_kernel *scatter; // overwrites the rows of one table
-    void (*copy_grid)(const struct td_grid *grid);
+    void (*copy_grid)(struct td_grid grid);
     void (*pool)(const struct td_pool *pool);
 
     void (*draw_bits)(uint64_t *bits, const uint64_t *positions, int count,

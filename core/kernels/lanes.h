@@ -59,7 +59,8 @@ struct td_format {
 #define TD_RESIZE_IF(count, to_type, from_type)                                                    \
     if (lanes == (count)) {                                                                        \
         typedef to_type resized __attribute__((vector_size((count) * sizeof(to_type))));           \
-        from_type __attribute__((vector_size((count) * sizeof(from_type)))) source;                \
+        typedef from_type given __attribute__((vector_size((count) * sizeof(from_type))));         \
+        given source;                                                                              \
         memcpy(&source, from, sizeof source);                                                      \
         const resized target = __builtin_convertvector(source, resized);                           \
         memcpy(to, &target, sizeof target);                                                        \
@@ -131,7 +132,7 @@ TD_TEMPLATE void td_load_lanes(void *to, const void *from, size_t lanes, struct 
     } else if (format.dtype == TD_FLOAT16 && TD_NATIVE_FLOAT16) {
         td_widen_natively(to, from, lanes);
     } else {
-        uint32_t halves[TD_VECTOR_BYTES / sizeof(float)];
+        uint32_t halves[TD_VECTOR_BYTES / sizeof(float)] = {0};
         td_extend_lanes(halves, from, lanes);
         TD_VECTORIZE
         for (size_t i = 0; i < lanes; i++)

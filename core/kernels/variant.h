@@ -48,7 +48,7 @@ TD_TEMPLATE size_t td_row_offset(struct td_rows rows, int64_t i) {
 int64_t TD_VARIANT(td_find_outside)(const int64_t *indices, int64_t count, int64_t limit);
 void TD_VARIANT(td_gather)(void *to, const void *table, const struct td_rows *rows);
 void TD_VARIANT(td_scatter)(const struct td_update *update);
-void TD_VARIANT(td_copy_grid)(const struct td_grid *grid);
+void TD_VARIANT(td_copy_grid)(struct td_grid grid);
 void TD_VARIANT(td_pool)(const struct td_pool *pool);
 void TD_VARIANT(td_draw_bits)(uint64_t *bits, const uint64_t *positions, int count,
                               struct td_sequence sequence);

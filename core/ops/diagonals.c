@@ -138,8 +138,6 @@ static td_status check_diag(struct td_frame *frame, td_error *error) {
 static struct td_strided locate(const struct band *band, int64_t k, int64_t count, ptrdiff_t size) {
     const int64_t row = MAX(-k, 0), column = MAX(k, 0);
     const int64_t length = MIN(band->rows - row, band->columns - column);
-    if (length <= 0)
-        return (struct td_strided){.rank = 1};
     const bool left =
         band->alignment == LEFT_LEFT || band->alignment == (k > 0 ? LEFT_RIGHT : RIGHT_LEFT);
     return (struct td_strided){
@@ -179,6 +177,8 @@ static void copy_band(const struct td_frame *frame, const struct td_tensor *sour
         (size_t)(direction == PACK ? band_height(band) * band->width : band->rows * band->columns) *
         size;
     const size_t matrices = output->bytes / each, group = MAX(GROUP_BYTES / each, 1);
+    const int64_t lowest = MAX(band->low, 1 - band->rows);
+    const int64_t highest = MIN(band->high, band->columns - 1);
     for (size_t done = 0; done < matrices; done += group) {
         const size_t count = MIN(group, matrices - done);
         char *to = (char *)output->data + done * each;
@@ -187,7 +187,7 @@ static void copy_band(const struct td_frame *frame, const struct td_tensor *sour
         else if (direction == UNPACK || band->low < band->high)
             td_fill(to, count * each, background);
         const char *from = (const char *)source->data + done * (source->bytes / matrices);
-        for (int64_t k = band->low; source->bytes > 0 && k <= band->high; k++) {
+        for (int64_t k = lowest; source->bytes > 0 && k <= highest; k++) {
             struct td_strided copy = locate(band, k, (int64_t)count, (ptrdiff_t)size);
             if (direction == PACK)
                 reverse(&copy);

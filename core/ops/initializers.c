@@ -89,7 +89,7 @@ static void draw_normal(const struct td_frame *frame, void *to, const uint64_t *
 // Draws again, from the next stream, for each value that is two deviations out or more.
 static void draw_within_two(const struct td_frame *frame, uint32_t stream, double *values,
                             const uint64_t *positions, int count) {
-    int16_t places[BLOCK];
+    int16_t places[BLOCK] = {0};
     int outliers = 0;
     draw_standard_normal(frame, stream, values, positions, count);
     for (int i = 0; i < count; i++) {

@@ -90,33 +90,40 @@ static td_status check_optimizer(struct td_frame *frame, td_error *error) {
     return check_with(frame, frame->op->detail, error);
 }
 
-enum { FTRL_LR = 5, FTRL_L1, FTRL_L2, FTRL_POWER, FTRL_MULTIPLY };
+// FTRL's settings, counted from its first scalar.
+enum ftrl_setting { FTRL_LR, FTRL_L1, FTRL_L2, FTRL_POWER, FTRL_MULTIPLY };
 
-static double scalar(const struct td_frame *frame, int arg) {
-    return td_scalar_value(frame->args[arg].tensor);
+static int position_of(const struct td_frame *frame, enum ftrl_setting setting) {
+    return find_param(frame->op, TD_PARAM_SCALAR) + (int)setting;
 }
 
-static td_status expect(const struct td_frame *frame, int arg, bool holds, const char *expected,
-                        td_error *error) {
+static double value_of(const struct td_frame *frame, enum ftrl_setting setting) {
+    const struct td_arg *arg = &frame->args[position_of(frame, setting)];
+    return arg->tensor ? td_scalar_value(arg->tensor) : (double)arg->number;
+}
+
+static td_status expect(const struct td_frame *frame, enum ftrl_setting setting, bool holds,
+                        const char *expected, td_error *error) {
     if (!holds)
-        return td_invalid(error, "%s = %g; expected %s", td_arg_name(frame, arg),
-                          scalar(frame, arg), expected);
+        return td_invalid(error, "%s = %g; expected %s",
+                          td_arg_name(frame, position_of(frame, setting)), value_of(frame, setting),
+                          expected);
     return TD_OK;
 }
 
 static td_status check_ftrl(struct td_frame *frame, td_error *error) {
-    // The dense op has no indices before its scalars.
-    const double lr_power = scalar(frame, FTRL_POWER - (frame->op->touch ? 0 : 1));
-    return check_with(frame, lr_power == -0.5 ? &td_rule_ftrl_sqrt : &td_rule_ftrl, error);
+    const bool is_root = value_of(frame, FTRL_POWER) == -0.5;
+    return check_with(frame, is_root ? &td_rule_ftrl_sqrt : &td_rule_ftrl, error);
 }
 
+// TensorFlow checks the settings of the sparse op only.
 static td_status check_sparse_ftrl(struct td_frame *frame, td_error *error) {
-    const double lr = scalar(frame, FTRL_LR);
-    TD_TRY(expect(frame, FTRL_LR, lr > 0 || (lr == 0 && frame->args[FTRL_MULTIPLY].number),
+    const double lr = value_of(frame, FTRL_LR);
+    TD_TRY(expect(frame, FTRL_LR, lr > 0 || (lr == 0 && value_of(frame, FTRL_MULTIPLY) != 0),
                   "more than 0, or 0 with multiply_linear_by_lr", error));
-    TD_TRY(expect(frame, FTRL_L1, scalar(frame, FTRL_L1) >= 0, "0 or more", error));
-    TD_TRY(expect(frame, FTRL_L2, scalar(frame, FTRL_L2) >= 0, "0 or more", error));
-    TD_TRY(expect(frame, FTRL_POWER, scalar(frame, FTRL_POWER) <= 0, "0 or less", error));
+    TD_TRY(expect(frame, FTRL_L1, value_of(frame, FTRL_L1) >= 0, "0 or more", error));
+    TD_TRY(expect(frame, FTRL_L2, value_of(frame, FTRL_L2) >= 0, "0 or more", error));
+    TD_TRY(expect(frame, FTRL_POWER, value_of(frame, FTRL_POWER) <= 0, "0 or less", error));
     return check_ftrl(frame, error);
 }
 

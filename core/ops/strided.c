@@ -64,7 +64,7 @@ static void copy_axes(char *to, const char *from, const struct td_axis *axes, in
         copy_by_columns(to, from, axes, rank, bytes);
     } else if (rank <= 2) {
         const struct td_axis outer = rank == 2 ? axes[0] : (struct td_axis){1};
-        td_kernels()->copy_grid(&(struct td_grid){to, from, bytes, axes[rank - 1], outer});
+        td_kernels()->copy_grid((struct td_grid){to, from, bytes, axes[rank - 1], outer});
     } else {
         for (int64_t i = 0; i < axes[0].length; i++)
             copy_axes(to + i * axes[0].to_step, from + i * axes[0].from_step, axes + 1, rank - 1,
