@@ -80,12 +80,13 @@ static td_status read_stripes(struct stripe *stripes, td_error *error) {
     const size_t count = howmany(rest, length);
     for (size_t i = count; i-- > 1;) {
         struct stripe *stripe = &stripes[i];
-        *stripe = (struct stripe){stripes->file, stripes->checksums, stripes->reader,
-                                  stripes->offset + i * length, stripes->end};
+        const uint64_t start = stripes->offset + i * length;
+        *stripe = (struct stripe){stripes->file, stripes->checksums, stripes->reader, start,
+                                  stripes->end};
         if (td_blocks_init(&stripe->chunk, TD_SNAPSHOT_CHUNK, error) != TD_OK ||
             td_thread_start(&stripe->thread, "td-restore", run_stripe, stripe, error) != TD_OK)
             break;
-        stripes->end = stripe->offset;
+        stripes->end = start;
     }
     td_status status = read_data(stripes, error);
     for (size_t i = 1; i < count; i++) {

@@ -6,7 +6,6 @@
 
 #include "core/memory.h"
 #include "node.h"
-#include "proto/json.h"
 
 enum sequel { HURRY, WAIT, SNAPSHOT, KILL, RESTART, RESTART_WITHOUT_LOG, KILL_TO_NO_LOG };
 

@@ -4,7 +4,6 @@
 
 #include "core/memory.h"
 #include "node.h"
-#include "proto/json.h"
 #include "server/store/receipts.h"
 
 enum { MIB = 1 << 20 };
