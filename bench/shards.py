@@ -1,10 +1,10 @@
 """Measures the servers' CPU time for each row, on one shard and on several.
 
-    python bench/shards.py [--shards 1,4] [--rows 4096] [--durability snapshot]
+    python bench/shards.py [--shards 4] [--rows 4096] [--durability snapshot]
 
 A step pulls distinct random rows of width 64 and pushes an Adagrad gradient for them. Each shard
-holds a million rows and gets `--rows` of them a step, so the job grows with the cluster. It starts
-the server that $TENSORD_BINARY names, on data under $TMPDIR.
+gets `--rows` of them a step. The sharded table is the one server's, and then one that has grown
+with the cluster. It starts the server that $TENSORD_BINARY names, on data under $TMPDIR.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ import numpy as np
 import tensord
 import tensord.testing
 
-WIDTH, TABLE_ROWS_A_SHARD = 64, 1_000_000
-ROUNDS, STEPS_A_ROUND = 8, 100
+WIDTH, TABLE_ROWS = 64, 1_000_000
+ROUNDS, STEPS_A_ROUND = 12, 50
 
 
 def cpu_nanoseconds(pid: int) -> int:
@@ -30,10 +30,12 @@ def cpu_nanoseconds(pid: int) -> int:
 
 
 class Cluster:
-    def __init__(self, servers: Sequence[tensord.testing.Server], rows_a_shard: int) -> None:
+    def __init__(
+        self, servers: Sequence[tensord.testing.Server], table_rows: int, rows_a_shard: int
+    ) -> None:
         self.pids = [server.process.pid for server in servers]
         self.client = client = tensord.connect([server.url for server in servers])
-        shape = (TABLE_ROWS_A_SHARD * len(servers), WIDTH)
+        shape = (table_rows, WIDTH)
         self.var = client.create("var", shape=shape, initializer="uniform")
         filled = {"type": "constant", "value": 0.1}
         self.accum = client.create("accum", shape=shape, initializer=filled)
@@ -53,36 +55,34 @@ class Cluster:
         return (sum(map(cpu_nanoseconds, self.pids)) - before) / (STEPS_A_ROUND * count)
 
 
-def measure(counts: Sequence[int], rows_a_shard: int, durability: str) -> dict[int, float]:
-    """The median nanoseconds a row, by number of shards. Clusters take turns."""
+def measure(shards: int, rows_a_shard: int, durability: str) -> dict[tuple[int, int], float]:
+    """The median nanoseconds a row, by shards and table rows. Clusters take turns."""
+    flags = ("--durability", durability, "--snapshot-interval", "3600")
     with contextlib.ExitStack() as stack:
         clusters = {}
-        for count in counts:
-            flags = ("--durability", durability, "--snapshot-interval", "3600")
+        for count, rows in [(1, TABLE_ROWS), (shards, TABLE_ROWS), (shards, shards * TABLE_ROWS)]:
             servers = stack.enter_context(tensord.testing.servers(count, *flags))
             for server in servers:
                 stack.callback(server.kill)  # its last snapshot is of no use
-            clusters[count] = Cluster(servers, rows_a_shard)
-        rounds = [{n: clusters[n].nanoseconds_a_row() for n in counts} for _ in range(ROUNDS)]
-    return {count: statistics.median(each[count] for each in rounds[1:]) for count in counts}
+            clusters[count, rows] = Cluster(servers, rows, rows_a_shard)
+        rounds = [
+            {key: clusters[key].nanoseconds_a_row() for key in clusters} for _ in range(ROUNDS)
+        ]
+    return {key: statistics.median(each[key] for each in rounds[1:]) for key in clusters}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=(__doc__ or "").splitlines()[0])
-    parser.add_argument("--shards", default="1,4")
-    parser.add_argument(
-        "--rows", default="4096", help="for each shard and step; several may be given"
-    )
+    parser.add_argument("--shards", type=int, default=4)
+    parser.add_argument("--rows", type=int, default=4096, help="for each shard and step")
     parser.add_argument("--durability", default="snapshot")
     options = parser.parse_args()
-    counts = [int(count) for count in options.shards.split(",")]
-    print(f"| Rows a shard | Shards | Server CPU ns a row | Against {counts[0]} | Rows/s a core |")
+    costs = measure(options.shards, options.rows, options.durability)
+    print("| Shards | Table rows | Server CPU ns a row | Against one shard | Rows/s a core |")
     print("|---|---|---|---|---|")
-    for rows in map(int, options.rows.split(",")):
-        costs = measure(counts, rows, options.durability)
-        for count, cost in costs.items():
-            change = cost / costs[counts[0]] - 1
-            print(f"| {rows} | {count} | {cost:.0f} | {change:+.0%} | {1e9 / cost:,.0f} |")
+    for (count, rows), cost in costs.items():
+        change = cost / costs[1, TABLE_ROWS] - 1
+        print(f"| {count} | {rows:,} | {cost:.0f} | {change:+.0%} | {1e9 / cost:,.0f} |")
 
 
 if __name__ == "__main__":

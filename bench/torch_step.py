@@ -24,8 +24,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.distributed import autograd, rpc
-from torch.distributed.nn import RemoteModule
+from torch.distributed import rpc
+from torch.distributed.nn.api.remote_module import RemoteModule
 from torch.distributed.optim import DistributedOptimizer
 
 import tensord.testing
@@ -130,7 +130,7 @@ def join_rpc(name: str, rank: int, port: int) -> None:
         _channels=["basic"],
         num_worker_threads=2,
     )
-    rpc.init_rpc(name, rank=rank, world_size=2, rpc_backend_options=options)
+    rpc.init_rpc(name, rank=rank, world_size=2, rpc_backend_options=options)  # type: ignore[no-untyped-call]
 
 
 def serve_rpc(port: int) -> None:
@@ -159,6 +159,7 @@ def rpc_step(work: Workload, tables_a_module: int) -> Step:
     optimizer: Any = DistributedOptimizer(  # type: ignore[no-untyped-call]
         torch.optim.Adagrad, parameters, lr=LR, initial_accumulator_value=ACCUMULATOR
     )
+    autograd: Any = torch.distributed.autograd
     head = Head(work)
 
     def step(ids: Tensor, labels: Tensor) -> float:
@@ -212,12 +213,12 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, default=default)
     work = Workload(**vars(parser.parse_args()))
     results = measure(work)
-    print(f"{work}\n\n| Ids | System | ms a step | Against the faster rpc | Against local |")
-    print("|---|---|---|---|---|")
+    baselines = (*RPC_SYSTEMS, "local")
+    columns = ["Ids", "System", "ms a step", *(f"Speed against {name}" for name in baselines)]
+    print(f"{work}\n\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     for distribution, times in results.items():
-        peer = min(times[name] for name in RPC_SYSTEMS)
         for name, own in times.items():
-            ratios = f"{peer / own:.2f}x | {times['local'] / own:.2f}x"
+            ratios = " | ".join(f"{times[baseline] / own:.2f}x" for baseline in baselines)
             print(f"| {distribution} | {name} | {own:.1f} | {ratios} |")
 
 

@@ -92,6 +92,24 @@ def test_odd_shapes_match_torch(either, kind, arguments):
     assert_same_weight(local, remote)
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda output: loss_of(torch.cat([output * 2, output, output], 1)),
+        lambda output: loss_of(torch.cat([torch.ones(30, 1), output], 1)),
+        lambda output: loss_of(torch.stack([torch.ones_like(output), output], 1)),
+        lambda output: loss_of(output.T.contiguous()),
+        lambda output: loss_of(output.sum(0)),
+        lambda output: output.sum(),
+    ],
+)
+def test_gradients_of_any_layout_match_torch(client, use):
+    local, remote = pair(client)
+    indices = ids(30)
+    (use(local(indices)) + use(remote(indices))).backward()
+    assert_close(remote.sink.grad.to_dense(), local.weight.grad.to_dense())
+
+
 @pytest.mark.parametrize("frozen", [False, True])
 def test_per_sample_weights_get_their_gradient(client, frozen):
     arguments, gradients = ragged(), []

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -146,9 +147,13 @@ def _place(folders: list[Path], nodes: list[str]) -> list[str]:
     return homes
 
 
+def _own_address() -> str:
+    return str(ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]
+
+
 @ray.remote(num_cpus=0)
 def _free_ports(count: int) -> list[int]:
-    host = ray.util.get_node_ip_address()
+    host = _own_address()
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     held = [socket.create_server((host, 0), family=family) for _ in range(count)]
     ports = [each.getsockname()[1] for each in held]
@@ -181,7 +186,9 @@ class _Shard:
 
     def __init__(self, plan: _Plan) -> None:
         self._serving = False
-        restarted = ray.get_runtime_context().was_current_actor_reconstructed
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the property uses one that Ray has deprecated
+            restarted = ray.get_runtime_context().was_current_actor_reconstructed
         backoff = Backoff(RESTART_SECONDS)
         while failure := self._start(plan):
             if not (restarted and backoff.wait()):
@@ -191,7 +198,7 @@ class _Shard:
 
     def _start(self, plan: _Plan) -> str | None:
         """Returns what went wrong, if anything did."""
-        host = ray.util.get_node_ip_address()
+        host = _own_address()
         address = f"[{host}]:{plan.port}" if ":" in host else f"{host}:{plan.port}"
         plan.folder.parent.mkdir(parents=True, exist_ok=True)
         command = [*plan.command, "--listen", address, "--data-dir", str(plan.folder)]

@@ -1,7 +1,7 @@
-"""Between PyTorch and the client: tensors, batches, and options that have no counterpart."""
+"""Between PyTorch and the client: tensors, batches and the compiler."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,6 +10,8 @@ from tensord._batch import Batch
 from tensord._client import Client
 from tensord._values import Array, DType, dtype_named
 from tensord.errors import InvalidArgument
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 NUMPY_DTYPES: dict[torch.dtype, DType] = {
     getattr(torch, name): dtype_named(name)
@@ -39,11 +41,10 @@ def to_torch(array: Array) -> Tensor:
     return torch.from_numpy(array)
 
 
-def refuse_options(given: Mapping[str, Any], reasons: Mapping[str, str]) -> None:
-    """Refuses each option in `reasons` that is turned on."""
-    for name, reason in reasons.items():
-        if given.get(name):
-            raise InvalidArgument(f"{name} = {given[name]!r} is not supported: {reason}")
+def uncompiled(function: Function) -> Function:
+    """torch.compile cannot trace a request, so it compiles what is around it."""
+    disable: Callable[[Function], Function] = torch.compiler.disable
+    return disable(function)
 
 
 class Batches(dict[Client, Batch]):

@@ -6,6 +6,7 @@ transpose. `embedding_bag` does either product in one pass.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -47,12 +48,13 @@ class Lookup:
         """Sparse, with the gradients of a repeated id summed."""
         ids, _, bounds = self.distinct
         sources, scales = self._transposed(gradient, weights)
-        sums = self._pool(gradient, sources, bounds, "sum", scales).cpu()
+        rows, spacing = _contiguous_rows(gradient)
+        sums = self._pool(rows, sources * spacing, bounds, "sum", scales).cpu()
         if self.table.padding_idx is not None:
             kept = ids != self.table.padding_idx
             if not kept.all():
                 ids, sums = ids[kept], sums[torch.from_numpy(kept)]
-        indices = torch.from_numpy(ids[None]).clone()  # autograd resizes it in place
+        indices = torch.from_numpy(ids[None])
         return torch.sparse_coo_tensor(
             indices, sums, self.table.weight.shape, device="cpu", check_invariants=False
         )
@@ -123,6 +125,18 @@ class BagLookup(Lookup):
         return picked.mul_(gradient[self._moved(self.bags)]).sum(1)
 
 
+def _contiguous_rows(matrix: Tensor) -> tuple[Tensor, int]:
+    """A contiguous matrix that has the given rows a fixed number of rows apart, and that number.
+
+    After `cat` or `stack`, a gradient is some columns of a wider matrix, and needs no copy.
+    """
+    (count, width), (row_stride, column_stride) = matrix.shape, matrix.stride()
+    if not count or column_stride != 1 or row_stride % width:
+        return matrix.contiguous(), 1
+    spacing = row_stride // width
+    return matrix.as_strided(((count - 1) * spacing + 1, width), (width, 1)), spacing
+
+
 class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -143,16 +157,22 @@ class _Differentiable(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         lookup, (weights, rows) = ctx.lookup, ctx.saved_tensors
         table = lookup.table
-        gradient = gradient.reshape(-1, table.embedding_dim).to(table.sink.dtype).contiguous()
+        gradient = gradient.reshape(-1, table.embedding_dim).to(table.sink.dtype)
         of_weights = None if rows is None else lookup.weights_gradient(gradient, rows)
         if not ctx.needs_input_grad[3]:
             return None, None, of_weights, None, None
-        mark = table.begin_backward()
+        mark = table.accumulator.begin_backward(table.anchor)
         return None, None, of_weights, lookup.table_gradient(gradient, weights), mark
 
 
 def pull(lookups: Sequence[Lookup]) -> list[Tensor]:
     """The outputs, from one request to each server."""
+    # Each reply is freed once it is used, so rows and outputs are not all held at once.
+    replies = deque(_fetch(lookups))
+    return [_output(lookup, replies.popleft()) for lookup in lookups]
+
+
+def _fetch(lookups: Sequence[Lookup]) -> list[Array]:
     batches, requests, counts = Batches(), [], []
     for lookup in lookups:
         table = lookup.table
@@ -163,13 +183,11 @@ def pull(lookups: Sequence[Lookup]) -> list[Tensor]:
     batches.run()
     for table, name, count in counts:
         table.step_counts[name] = int(count.result())
-    return [_output(*pair) for pair in zip(lookups, requests, strict=True)]
+    return [request.result() for request in requests]
 
 
-def _output(lookup: Lookup, request: Pending[Array]) -> Tensor:
+def _output(lookup: Lookup, pulled: Array) -> Tensor:
     anchor = lookup.table.anchor
     sink = lookup.table.sink if anchor.requires_grad else None
-    output: Tensor = _Differentiable.apply(  # type: ignore[no-untyped-call]
-        lookup, request.result(), lookup.weights, sink, anchor
-    )
+    output: Tensor = _Differentiable.apply(lookup, pulled, lookup.weights, sink, anchor)
     return output

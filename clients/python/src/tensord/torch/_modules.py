@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from tensord._client import Client
 from tensord.errors import InvalidArgument
-from tensord.torch._bridge import refuse_options
+from tensord.torch._bridge import uncompiled
 from tensord.torch._ids import bag_bounds, checked_ids
 from tensord.torch._lookup import BagLookup, Lookup, pull
 from tensord.torch._table import Table, TableOptions
@@ -19,15 +19,8 @@ from tensord.torch._table import Table, TableOptions
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 # The ids, or the arguments of a table's `forward`.
 Feature: TypeAlias = Tensor | tuple[Tensor | None, ...]
-
-
-def _uncompiled(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """torch.compile cannot trace a request, so it compiles what is around it."""
-    return cast(Callable[Parameters, Result], torch.compiler.disable(function))
 
 
 class _Embeddings(Table):
@@ -49,8 +42,8 @@ class _Embeddings(Table):
 def _refuse_unsupported(max_norm: float | None, scale_grad_by_freq: bool) -> None:
     if max_norm is not None:
         raise InvalidArgument(f"max_norm = {max_norm} is not supported: a lookup writes no rows")
-    reasons = {"scale_grad_by_freq": "torch does not have it for sparse gradients either"}
-    refuse_options({"scale_grad_by_freq": scale_grad_by_freq}, reasons)
+    if scale_grad_by_freq:
+        raise InvalidArgument("scale_grad_by_freq is not supported, as for any sparse gradient")
 
 
 class Embedding(_Embeddings):
@@ -88,7 +81,7 @@ class Embedding(_Embeddings):
     def lookup(self, input: Tensor) -> Lookup:
         return Lookup(self, checked_ids(input, self.weight), input.shape, input.device)
 
-    @_uncompiled
+    @uncompiled
     def forward(self, input: Tensor) -> Tensor:
         return pull([self.lookup(input)])[0]
 
@@ -150,7 +143,7 @@ class EmbeddingBag(_Embeddings):
             )
         return weights.reshape(-1).to(input.device, self.sink.dtype)
 
-    @_uncompiled
+    @uncompiled
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
@@ -184,7 +177,7 @@ class EmbeddingCollection(nn.ModuleDict):
     @overload
     def forward(self, features: Iterable[Feature]) -> list[Tensor]: ...
 
-    @_uncompiled
+    @uncompiled
     def forward(self, features: Mapping[str, Feature] | Iterable[Feature]) -> Any:
         """Takes a feature for some keys and gives a dict, or one for each table and gives a list.
 

@@ -12,7 +12,7 @@ from tensord._batch import Batch
 from tensord._handles import Variable
 from tensord._values import Array
 from tensord.errors import InvalidArgument
-from tensord.torch._bridge import Batches, refuse_options, to_numpy, to_torch
+from tensord.torch._bridge import Batches, to_numpy, to_torch, uncompiled
 from tensord.torch._table import Table, owner_of
 
 Group: TypeAlias = dict[str, Any]
@@ -57,7 +57,8 @@ class Optimizer(torch.optim.Optimizer):
         # By sink: its table, and that table's state under torch's names.
         self._remote: dict[Tensor, tuple[Table, dict[str, Variable]]] = {}
         self._check(defaults)
-        super().__init__([params] if isinstance(params, nn.Module) else params, defaults)
+        listed: Iterable[Any] = [params] if isinstance(params, nn.Module) else params
+        super().__init__(listed, defaults)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_remote": self._remote}
@@ -73,7 +74,9 @@ class Optimizer(torch.optim.Optimizer):
         raise NotImplementedError
 
     def _check(self, group: Group) -> None:
-        refuse_options(group, UNSUPPORTED)
+        for name, reason in UNSUPPORTED.items():
+            if group.get(name):
+                raise InvalidArgument(f"{name} = {group[name]!r} is not supported: {reason}")
         for name in ("lr", "lr_decay", "eps", "initial_accumulator_value"):
             if not group.get(name, 0) >= 0:
                 raise InvalidArgument(f"{name} = {group[name]}, expected 0 or more")
@@ -104,7 +107,7 @@ class Optimizer(torch.optim.Optimizer):
             table.step_counts[state["step"].name] = int(state["step"].read())
         return state
 
-    @torch.compiler.disable
+    @uncompiled
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Sends the gradients of all tables, in one request to each server."""
         with torch.enable_grad():
@@ -129,7 +132,8 @@ class Optimizer(torch.optim.Optimizer):
             found: dict[tuple[object, str], tuple[Tensor, Tensor]] = {}
             for sink in group["params"]:
                 table = self._remote[sink][0]
-                gradient, key = table.gradient_to_apply(), (table.client, table.name)
+                gradient = table.accumulator.gradient_to_apply(table.anchor)
+                key = table.client, table.name
                 if gradient is not None:
                     found[key] = sink, gradient + found[key][1] if key in found else gradient
             updates += [self._update(group, *pair) for pair in found.values()]

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
 import torch
 from torch import Tensor
 
 from tensord._batch import Batch
-from tensord._values import Array, DType
+from tensord._values import Array
 from tensord.errors import InvalidArgument
 from tensord.torch._optimizer import Group, Optimizer, Params, Update
 
@@ -84,7 +83,7 @@ class Adagrad(Optimizer):
             var=weight,
             accum=update.state["sum"],
             lr=float(group["lr"]) / (1 + decay),
-            epsilon=_epsilon(group["eps"], weight.dtype),
+            epsilon=_epsilon(group["eps"], update.table.dtype),
             grad=update.gradient,
             indices=update.ids,
         )
@@ -121,7 +120,7 @@ class SparseAdam(Optimizer):
 
     def _apply(self, batch: Batch, update: Update) -> None:
         group, weight, step = update.group, update.table.weight, update.step_number()
-        beta1, beta2 = (_decay(beta, weight.dtype) for beta in group["betas"])
+        beta1, beta2 = (_decay(beta, update.table.dtype) for beta in group["betas"])
         # The bias is corrected here, in double precision and for the decays as the server has them.
         batch.SparseApplyAdam(
             var=weight,
@@ -132,17 +131,20 @@ class SparseAdam(Optimizer):
             lr=float(group["lr"]) * math.sqrt(1 - beta2**step) / (1 - beta1**step),
             beta1=beta1,
             beta2=beta2,
-            epsilon=_epsilon(group["eps"], weight.dtype),
+            epsilon=_epsilon(group["eps"], update.table.dtype),
             grad=update.gradient,
             indices=update.ids,
         )
 
 
-def _epsilon(eps: float, dtype: DType) -> float:
+def _epsilon(eps: float, dtype: torch.dtype) -> float:
     """Kept from rounding to 0, which would turn a gradient of 0 into NaN."""
-    return eps and max(float(eps), float(ml_dtypes.finfo(dtype).smallest_subnormal))
+    limits = torch.finfo(dtype)
+    return eps and max(float(eps), limits.tiny * limits.eps)
 
 
-def _decay(beta: float, dtype: DType) -> float:
+def _decay(beta: float, dtype: torch.dtype) -> float:
     """The nearest value of `dtype` below 1, at which a moving mean would never move."""
-    return min(float(dtype.type(float(beta))), 1 - float(ml_dtypes.finfo(dtype).epsneg))
+    return min(
+        torch.tensor(float(beta), dtype=dtype, device="cpu").item(), 1 - torch.finfo(dtype).eps / 2
+    )

@@ -1,12 +1,4 @@
-"""A module whose weight is on the servers, and the two local tensors that stand in for it.
-
-`sink` has the table's shape but one element of storage. Autograd accumulates an ordinary sparse
-gradient on it, and optimizers hold it. It is no parameter of the module, since `to()`,
-DistributedDataParallel or a dense optimizer would then allocate the whole table.
-
-`anchor` is a parameter of one element, through which a parent module's `zero_grad()`,
-`requires_grad_()` and `to()` reach the table. Its gradient is only a mark that `sink` has one.
-"""
+"""A module whose weight is on the servers."""
 
 from __future__ import annotations
 
@@ -24,11 +16,10 @@ from tensord._handles import Variable
 from tensord._op import IfExists
 from tensord.errors import Conflict, InvalidArgument, NotFound
 from tensord.torch._bridge import TORCH_DTYPES, table_dtype, to_numpy, to_torch
+from tensord.torch._stand_in import Accumulator
 
 # Under a table's name, each optimizer has a folder for its state.
 STATE_FOLDERS = ("adagrad", "adam")
-# Too small to show in a gradient norm, and large enough to survive unscaling.
-MARK = 1e-18
 
 _owners: weakref.WeakValueDictionary[int, Table] = weakref.WeakValueDictionary()
 
@@ -68,7 +59,7 @@ class Table(nn.Module):
         self.sink = torch.zeros((), device="cpu", dtype=wide).expand(shape).requires_grad_()
         # The step counts that optimizers depend on, by variable. Each pull brings them up to date.
         self.step_counts: dict[str, int] = {}
-        self._unapplied = self._protected = False
+        self.accumulator = Accumulator(self.sink)
         _owners[id(self.anchor)] = _owners[id(self.sink)] = self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -117,32 +108,6 @@ class Table(nn.Module):
                 f"{'floats' if dtype is None else dtypes[0]} of shape {list(shape)}"
             )
 
-    def begin_backward(self) -> Tensor:
-        """Drops the gradient if it was cleared through the anchor, and returns a new mark."""
-        self._follow_anchor()
-        self._unapplied, self._protected = True, False
-        return torch.full_like(self.anchor, max(MARK, torch.finfo(self.anchor.dtype).tiny))
-
-    def protect_gradient(self) -> None:
-        """Keeps an unapplied gradient until it is applied, even if the anchor's is cleared."""
-        if self._unapplied and not self._protected:
-            self._follow_anchor()
-            self._protected = True
-
-    def gradient_to_apply(self) -> Tensor | None:
-        if not self._protected:
-            self._follow_anchor()
-        self._unapplied = self._protected = False
-        return self.sink.grad
-
-    def _follow_anchor(self) -> None:
-        if self.sink.grad is None:
-            return
-        if self.anchor.grad is None:
-            self.sink.grad = None
-        elif not self.anchor.grad.item():
-            self.sink.grad.zero_()
-
     def overwrite(self, variable: Variable, value: Tensor) -> None:
         """Streams `value` into the weight or a tensor of its optimizer's state."""
         data = to_numpy(value.to(TORCH_DTYPES.get(variable.dtype, torch.int64)))
@@ -190,7 +155,7 @@ def _before_any_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
     for group in optimizer.param_groups:
         for parameter in group["params"]:
             if (table := owner_of(parameter)) and parameter is table.anchor:
-                table.protect_gradient()
+                table.accumulator.protect(parameter)
 
 
 register_optimizer_step_pre_hook(_before_any_step)
