@@ -38,7 +38,7 @@ TD_TEMPLATE double td_nearest_integer(double x) {
 
 TD_TEMPLATE double td_polynomial(double x, const double *coefficients, int count) {
     double sum = coefficients[count - 1];
-#pragma GCC unroll 16
+    TD_UNROLL
     for (int i = count - 2; i >= 0; i--)
         sum = sum * x + coefficients[i];
     return sum;

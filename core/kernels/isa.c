@@ -1,11 +1,10 @@
 #include "core/kernels/isa.h"
 
-#include <stdbool.h>
-#include <string.h>
-
 #include "core/kernels/kernels.h"
+#include "core/text.h"
 
-static const char *const names[TD_ISA_COUNT] = {"baseline", "avx2", "avx512"};
+enum { AUTO = TD_ISA_COUNT };
+static const char *const names[] = {"baseline", "avx2", "avx512", "auto", NULL};
 static enum td_isa in_use;
 
 #ifdef __x86_64__
@@ -29,20 +28,14 @@ static enum td_isa best_supported(void) {
 #endif
 
 td_status td_isa_select(const char *name, td_error *error) {
-    const enum td_isa best = best_supported();
-    const char *wanted = strcmp(name, "auto") == 0 ? names[best] : name;
-    for (enum td_isa isa = TD_ISA_BASELINE; isa < TD_ISA_COUNT; isa++) {
-        if (strcmp(wanted, names[isa]) != 0)
-            continue;
-        if (isa > best)
-            return td_invalid(error, "this processor lacks %s; the best it has is %s", name,
-                              names[best]);
-        in_use = isa;
-        return TD_OK;
-    }
-    return td_invalid(
-        error, "\"%.64s\" is not an instruction set; expected auto, baseline, avx2 or avx512",
-        name);
+    const int best = (int)best_supported(), wanted = td_word_find(names, name);
+    if (wanted < 0)
+        return td_word_refuse(names, name, "instruction set", error);
+    if (wanted > best && wanted != AUTO)
+        return td_invalid(error, "this processor lacks %s; the best it has is %s", name,
+                          names[best]);
+    in_use = (enum td_isa)(wanted == AUTO ? best : wanted);
+    return TD_OK;
 }
 
 const char *td_isa_name(void) {

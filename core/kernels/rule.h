@@ -47,7 +47,7 @@ TD_TEMPLATE void td_update_rows(const struct td_update *shared, size_t width, in
     for (int64_t i = 0; i < update.rows.count; i++, row.input += update.input_step) {
         const size_t offset = td_row_offset(update.rows, i);
         row.to_coming = (ptrdiff_t)(td_row_offset(update.rows, i + ahead) - offset);
-#pragma GCC unroll 3
+        TD_UNROLL
         for (int t = 0; t < tables; t++) {
             row.tables[t] = update.tables[t] + offset;
             __builtin_prefetch(row.tables[t] + row.to_coming);
@@ -62,7 +62,7 @@ TD_TEMPLATE void td_update_rows(const struct td_update *shared, size_t width, in
 #define TD_NAMES(...) __VA_ARGS__
 #define TD_COUNT(names) (int)sizeof(struct { char TD_NAMES names; })
 #define TD_NAMED(real, names) union { struct { real TD_NAMES names; }; real all[TD_COUNT(names)]; }
-#define TD_FOR_EACH(i, names) _Pragma("GCC unroll 8") for (int (i) = 0; (i) < TD_COUNT(names); (i)++)
+#define TD_FOR_EACH(i, names) TD_UNROLL for (int (i) = 0; (i) < TD_COUNT(names); (i)++)
 
 #define TD_RULE_KERNEL(dtype, type, name, ...)                                                     \
     TD_RULE_FUNCTIONS(name##_##dtype, TD_FORMAT(dtype, type), type, __VA_ARGS__)

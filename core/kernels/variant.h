@@ -21,6 +21,14 @@
 // Put before a loop whose iterations are independent. No other loop is vectorised.
 #define TD_VECTORIZE _Pragma("omp simd")
 
+// Put before a short loop of constant length. Given a count, clang would unroll it too late to
+// vectorise the loop around it.
+#ifdef __clang__
+#define TD_UNROLL _Pragma("unroll")
+#else
+#define TD_UNROLL _Pragma("GCC unroll 16")
+#endif
+
 #if defined(__AVX512F__)
 enum { TD_VECTOR_BYTES = 64 };
 #elif defined(__AVX2__)

@@ -222,7 +222,7 @@ START_TEST(every_op_is_documented) {
 START_TEST(instruction_sets_are_selected_by_name) {
     assert_ok(td_isa_select("auto", &error));
     assert_ok(td_isa_select("baseline", &error));
-    assert_fails(td_isa_select("mmx", &error), TD_INVALID_ARGUMENT, "\"mmx\" is not");
+    assert_fails(td_isa_select("mmx", &error), TD_INVALID_ARGUMENT, "\"mmx\"");
     ck_assert_str_eq(td_isa_name(), "baseline");
 }
 
