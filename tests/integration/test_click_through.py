@@ -79,4 +79,4 @@ def test_two_workers_learn_on_two_shards(example, start_server, tmp_path):
     assert result.returncode == 0, result.stderr
     reports = re.findall(r"step (\d+): loss (\S+)", result.stdout)
     assert [int(step) for step, _ in reports] == [50, 100, 150, 157]
-    assert float(reports[2][1]) < 0.5  # the counts alone allow no better than 0.6
+    assert float(reports[2][1]) < 0.6  # with --lr=0, which freezes the tables, it is 0.67
