@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
-from support import DTYPES, SAFETENSORS, Client, Server, assert_same, binary_path
+from support import DTYPES, SAFETENSORS, Client, Server, assert_same, binary_path, wait_until
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
 MIB = 1 << 20
@@ -54,13 +54,6 @@ def disk_use(data):
     with contextlib.suppress(FileNotFoundError):
         return sum(path.stat().st_size for path in data.iterdir())
     return disk_use(data)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
 
 
 def fill(client):

@@ -17,11 +17,6 @@ def run(*flags, env=None):
     return subprocess.run(command, capture_output=True, text=True, timeout=60, env=env)
 
 
-def metrics(client):
-    lines = client.request("GET", "/metrics").body.decode().splitlines()
-    return {k: float(v) for k, v in (line.rsplit(" ", 1) for line in lines if line[0] != "#")}
-
-
 def test_help_and_version():
     assert "--data-dir DIR" in run("--help").stdout
     assert re.fullmatch(r"tensord \d+\.\d+\.\d+\n", run("--version").stdout)
@@ -68,7 +63,7 @@ def test_a_bad_variable_is_named():
 def test_flags_win_and_unknown_variables_are_ignored(start_server, flags, limit):
     env = {"TENSORD_MAX_MEMORY": "256m", "TENSORD_PORT": "tcp://x:1", "TENSORD_VERSION": "9"}
     with start_server(*flags, env=env).client() as client:
-        assert metrics(client)["tensord_memory_limit_bytes"] == limit
+        assert client.metrics()["tensord_memory_limit_bytes"] == limit
 
 
 def test_a_port_in_use_is_named(server):
@@ -117,7 +112,7 @@ def test_metrics_count_requests_under_bounded_labels(start_server):
             client.op("Gather", params="w", indices=[i * 60])
             client.op(f"Made{i}Up")
             client.request("GET", f'/odd"{i}')
-        seen = metrics(client)
+        seen = client.metrics()
     counts = {k.partition("{")[2]: v for k, v in seen.items() if "requests_total" in k}
     assert counts == {
         'op="put",status="201"}': 1,

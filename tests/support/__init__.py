@@ -3,6 +3,7 @@
 from .client import Client, Reply, variable_path
 from .server import Server, binary_path
 from .values import DTYPES, FLOATS, INTEGERS, assert_same
+from .waiting import wait_until
 from .wire import JSON, NPY, SAFETENSORS, WIRES
 
 __all__ = [
@@ -19,4 +20,5 @@ __all__ = [
     "assert_same",
     "binary_path",
     "variable_path",
+    "wait_until",
 ]

@@ -98,6 +98,12 @@ class Client:
     def listing(self, **query):
         return self.request("GET", "/v1/variables", None, {"Accept": JSON}, query).ok()["variables"]
 
+    def metrics(self):
+        """The value of each series, by its name with its labels."""
+        lines = self.request("GET", "/metrics").body.decode().splitlines()
+        samples = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
+        return {series: float(value) for series, value in samples}
+
     def state(self):
         """Every variable with its version and value, to compare with `assert_same`."""
         return {entry["name"]: self.get(entry["name"]).ok() for entry in self.listing()}

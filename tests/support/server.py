@@ -8,9 +8,8 @@ import tempfile
 from urllib.parse import urlsplit
 
 from .client import Client
+from .waiting import PATIENCE_SECONDS
 from .wire import JSON
-
-PATIENCE_SECONDS = 60
 
 
 def binary_path():
