@@ -233,11 +233,11 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("text", type=Path, help="a text file, plain or compressed with gzip or dictzip")
-    add("--url", default="http://127.0.0.1:8470", help="several, with commas, shard the tables")
+    add("--servers", default="http://127.0.0.1:8470", help="URLs, separated by commas")
     add("--prefix", default="word2vec/", help="of the variables' names; they are replaced")
     add("--workers", type=positive, default=2)
     add("--epochs", type=positive, default=5)
-    add("--dim", type=positive, default=64, help="the width of a vector")
+    add("--width", type=positive, default=64, help="of a word's vector")
     add("--window", type=positive, default=5, help="how many words on each side are context")
     add("--min-count", type=positive, default=5, help="rarer words are dropped")
     add("--lr", type=float, default=0.1, help="Adagrad's learning rate")
@@ -252,13 +252,13 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    client = tensord.connect(options.url)
+    client = tensord.connect(options.servers)
     vocabulary, tokens = read_corpus(options.text, options.min_count)
     if len(vocabulary) < 2 or len(tokens) < options.workers:
         sys.exit(f"{options.text} has too few words that occur {options.min_count} times or more")
     print(f"{len(tokens):,} words, {len(vocabulary):,} distinct", flush=True)
 
-    shape, spread = (len(vocabulary), options.dim), 0.5 / options.dim
+    shape, spread = (len(vocabulary), options.width), 0.5 / options.width
     uniform = {"type": "uniform", "min": -spread, "max": spread, "seed": options.seed}
     inputs = create_table(client, f"{options.prefix}inputs", shape, **uniform)
     outputs = create_table(client, f"{options.prefix}outputs", shape, type="zeros")

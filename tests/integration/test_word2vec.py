@@ -36,7 +36,7 @@ def corpus(tmp_path):
 
 
 def start(url, *arguments):
-    command = [sys.executable, ROOT / "examples/word2vec.py", "--url", url, *arguments]
+    command = [sys.executable, ROOT / "examples/word2vec.py", "--servers", url, *arguments]
     environment = os.environ | {"PYTHONPATH": str(ROOT / "clients/python/src"), "PYTHONUTF8": "1"}
     return subprocess.Popen(
         list(map(str, command)),
