@@ -1,5 +1,7 @@
 """The server's description of itself, and the reference made from it."""
 
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +9,6 @@ from pathlib import Path
 import openapi_spec_validator
 import pytest
 from jsonschema import Draft202012Validator
-from support import binary_path
 
 ROOT = Path(__file__).parents[2]
 
@@ -29,7 +30,7 @@ def test_the_root_tells_where_to_look(client):
 
 
 def test_each_op_is_described_alone_too(client, catalog):
-    assert len(catalog["ops"]) == 52
+    assert catalog["ops"]
     for op in catalog["ops"]:
         assert client.request("GET", f"/v1/ops/{op['name']}").json() == op
 
@@ -42,9 +43,27 @@ def test_a_misspelt_op_gets_the_nearest_name(client, catalog):
             assert hint in client.batch([{"op": misspelt}]).error(404, "not_found")
 
 
-def test_the_reference_is_current():
-    script = ROOT / "scripts" / "generate_reference.py"
-    subprocess.run([sys.executable, script, binary_path(), "--check"], check=True)
+def check_generated_files(root):
+    """Runs what `scripts/generate --check` does, in this Python."""
+    path = os.pathsep.join([str(root / "scripts"), str(ROOT / "clients/python/src")])
+    command = [sys.executable, "-m", "generators", "--check"]
+    environment = os.environ | {"PYTHONPATH": path}
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+def test_the_generated_files_are_current():
+    run = check_generated_files(ROOT)
+    assert run.returncode == 0, run.stderr
+
+
+def test_stale_and_missing_files_are_named_and_left_alone(tmp_path):
+    for folder in ("scripts", "docs"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    (tmp_path / "docs/ops.md").write_text("old")
+    run = check_generated_files(tmp_path)
+    assert run.returncode == 1
+    assert "stale: docs/ops.md, clients/python/src/tensord/_ops.py;" in run.stderr
+    assert (tmp_path / "docs/ops.md").read_text() == "old"
 
 
 def test_the_openapi_document_is_valid(openapi):

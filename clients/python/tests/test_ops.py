@@ -1,19 +1,14 @@
 import inspect
 import json
-import subprocess
-import sys
 import tracemalloc
 import urllib.request
-from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import assert_same
 
 import tensord
-from tensord import _cache, _decode, _encode
-
-GENERATOR = Path(__file__).parents[3] / "scripts/generate_stubs.py"
+from tensord import _cache, _decode, _encode, _op
 
 
 def over_json(url, body=None, method=None):
@@ -40,7 +35,7 @@ def assert_matches_json(value, expected):
 def test_every_ops_example_gives_what_it_does_over_json(client, batched):
     url = client.urls[0]
     table = over_json(f"{url}/v1/ops")
-    assert len(table["ops"]) == 52
+    assert {op["name"] for op in table["ops"]} == set(_op.OPS)
 
     def reset():
         for variable in client.variables():
@@ -61,14 +56,6 @@ def test_every_ops_example_gives_what_it_does_over_json(client, batched):
         results = result if isinstance(result, tuple) else (result,)
         for output, value in zip(op["outputs"], results, strict=True):
             assert_matches_json(value, expected[output["name"]])
-
-
-def test_the_stubs_are_fresh_and_stale_ones_are_noticed(tmp_path):
-    check = [sys.executable, GENERATOR, "--check"]
-    subprocess.run(check, check=True)
-    (tmp_path / "old.py").write_text("")
-    stale = subprocess.run([*check, "--output", tmp_path / "old.py"], capture_output=True)
-    assert stale.returncode == 1 and b"stale" in stale.stderr
 
 
 def test_calls_that_differ_slightly_are_not_confused(client):
@@ -117,8 +104,19 @@ def test_caches_stay_bounded(client, monkeypatch):
     assert len(_encode._calls) < 150 and len(_decode._layouts) < 150
 
 
+def test_store_as_fails_keeps_or_replaces(either):
+    def store(value, if_exists):
+        return either.ops.MatrixDiag(diagonal=[value], store_as="d", if_exists=if_exists)
+
+    assert store(1, "keep").read().tolist() == [[1]]
+    with pytest.raises(tensord.AlreadyExists):
+        store(2, "fail")
+    assert store(3, "keep").read().tolist() == [[1]]
+    assert store(4, "replace").read().tolist() == [[4]]
+
+
 def test_store_as_and_list_values(client):
-    stored = client.ops.MatrixDiag(diagonal=[1, 2], store_as="d", if_exists="error")
+    stored = client.ops.MatrixDiag(diagonal=[1, 2], store_as="d", if_exists="fail")
     assert stored.read().tolist() == [[1, 0], [0, 2]]
     with pytest.raises(tensord.AlreadyExists):
         client.ops.MatrixDiag(diagonal=[1], store_as="d")

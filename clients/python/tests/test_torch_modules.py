@@ -55,7 +55,7 @@ def test_an_existing_table_is_attached_to_as_it_is(either):
     with pytest.raises(tensord.Conflict, match="expected float32"):
         Embedding(either, "e", 3, 2, dtype=torch.float32)
     with pytest.raises(tensord.AlreadyExists):
-        Embedding(either, "e", 3, 2, if_exists="error")
+        Embedding(either, "e", 3, 2, if_exists="fail")
 
 
 def test_replacing_a_table_drops_its_optimizers_state(either):

@@ -11,7 +11,7 @@ from tensord._encode import encode_batch, encode_call, encode_put, plain_request
 from tensord._endpoint import Settings
 from tensord._handles import StoredList, Variable
 from tensord._indexing import slice_arguments, unbroadcast
-from tensord._op import Arguments, Call, Op
+from tensord._op import Arguments, Call, IfExists, Op
 from tensord._ops import Ops
 from tensord._safetensors import MEDIA_TYPE
 from tensord._server import Server, exchange_all
@@ -83,7 +83,7 @@ class Backend:
         return self.servers[0].exchange(describe_request(name), (), read_json)
 
     def create(
-        self, name: str, fields: Arguments, if_exists: str | None, if_match: str | None, split: bool
+        self, name: str, fields: Arguments, if_exists: IfExists, if_match: str | None, split: bool
     ) -> Variable | StoredList:
         request, arrays = encode_put(put_target(name, if_exists), fields, if_match)
         return self.handle(self.servers[0].exchange(request, arrays, read_json))
@@ -98,7 +98,8 @@ class Backend:
         return self.servers[0].exchange(_read_request(name), (), read_value)
 
     def read_slices(self, variable: Variable, slices: list[slice]) -> Array:
-        return self.ops.StridedSlice(input=variable, **slice_arguments(slices))
+        output: Array = self.ops.StridedSlice(input=variable, **slice_arguments(slices))
+        return output
 
     def write_slices(self, variable: Variable, slices: list[slice], value: Array) -> None:
         """`value` has the shape of the slices."""
@@ -114,7 +115,7 @@ def describe_request(name: str) -> Request:
     return plain_request("GET", target_of(VARIABLES, name, {"return": "none"}))
 
 
-def put_target(name: str, if_exists: str | None) -> str:
+def put_target(name: str, if_exists: IfExists) -> str:
     return target_of(VARIABLES, name, {"return": "none", "if_exists": if_exists})
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, overload
+from typing import Any, get_args, overload
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from tensord import _layout, _transfer
+from tensord import _shard_checks, _transfer
 from tensord._backend import Backend
 from tensord._batch import Batch
 from tensord._encode import plain_request
@@ -55,7 +55,7 @@ def connect(
     for server in backend.servers:
         server.await_listening(min(wait, retry_timeout))
     if check_shards:
-        _layout.survey(backend, "")
+        _shard_checks.survey(backend, "")
     return Client(backend)
 
 
@@ -83,7 +83,7 @@ class Client:
         name: str,
         data: TensorList,
         *,
-        if_exists: IfExists = "error",
+        if_exists: IfExists = "fail",
         if_match: str | None = None,
     ) -> StoredList: ...
 
@@ -96,7 +96,7 @@ class Client:
         shape: Sequence[int] | int | None = None,
         dtype: DTypeLike | None = None,
         initializer: Mapping[str, Any] | str | None = None,
-        if_exists: IfExists = "error",
+        if_exists: IfExists = "fail",
         if_match: str | None = None,
         replicated: bool = False,
     ) -> Variable: ...
@@ -109,7 +109,7 @@ class Client:
         shape: Sequence[int] | int | None = None,
         dtype: DTypeLike | None = None,
         initializer: Mapping[str, Any] | str | None = None,
-        if_exists: IfExists = "error",
+        if_exists: IfExists = "fail",
         if_match: str | None = None,
         replicated: bool = False,
     ) -> Variable | StoredList:
@@ -124,13 +124,16 @@ class Client:
             if_match: Replaces the variable only if it still has this ETag.
             replicated: On several servers, keeps it whole on each, as scalars and lists are.
         """
+        _check_if_exists(if_exists)
+        if if_match is not None and if_exists == "fail":
+            if_exists = "replace"  # what matches must exist
         if data is None:
             fields = _initializer_fields(shape, dtype, initializer)
         elif initializer is not None:
             raise InvalidArgument("give either data or an initializer, not both")
         else:
             fields = {"data": _converted(data, shape, dtype)}
-        return self._backend.create(name, fields, _query(if_exists), if_match, not replicated)
+        return self._backend.create(name, fields, if_exists, if_match, not replicated)
 
     def variable(self, name: str) -> Variable:
         """A handle to a stored tensor."""
@@ -182,11 +185,12 @@ class Client:
         self,
         path: str | os.PathLike[str],
         *,
-        if_exists: IfExists = "error",
+        if_exists: IfExists = "fail",
         progress: Progress = False,
     ) -> list[Variable | StoredList]:
         """Streams a safetensors file to the servers, and returns handles to what it held."""
-        return _transfer.load(self._backend, path, _query(if_exists), progress)
+        _check_if_exists(if_exists)
+        return _transfer.load(self._backend, path, if_exists, progress)
 
     def snapshot(self) -> None:
         """Returns once every server has a snapshot on disk."""
@@ -207,10 +211,10 @@ class Client:
         return f"<tensord.Client {', '.join(self.urls)}>"
 
 
-def _query(if_exists: IfExists) -> str | None:
-    if if_exists not in ("error", "keep", "replace"):
-        raise InvalidArgument(f"if_exists is {if_exists!r}, expected error, keep or replace")
-    return None if if_exists == "error" else if_exists
+def _check_if_exists(if_exists: IfExists) -> None:
+    """The server would refuse it too, but only after the upload."""
+    if if_exists not in get_args(IfExists):
+        raise InvalidArgument(f"if_exists is {if_exists!r}, expected fail, keep or replace")
 
 
 def _sizes(shape: Any) -> list[int]:

@@ -146,8 +146,6 @@ def _split(outline: Sequence[Any], prefix: str) -> tuple[dict[str, str], list[En
             texts[name] = item
         else:
             entries.append(Entry(prefix + name, *item))
-    if texts.get("if_exists") == '"error"':  # the server's default, for which it has no word
-        del texts["if_exists"]
     return texts, entries
 
 

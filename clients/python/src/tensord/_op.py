@@ -1,7 +1,7 @@
 """Turns the generated signatures of `_ops` into methods that run."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypeVar, cast
 
@@ -13,7 +13,7 @@ from tensord._values import TensorList
 VariableLike: TypeAlias = Variable | str
 TensorLike: TypeAlias = ArrayLike | VariableLike
 ListLike: TypeAlias = TensorList | StoredList | str
-IfExists: TypeAlias = Literal["error", "keep", "replace"]
+IfExists: TypeAlias = Literal["fail", "keep", "replace"]
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -22,6 +22,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 class Op:
     name: str
     writes: bool
+    kinds: Mapping[str, str]  # of its arguments, in order, as in GET /v1/ops
 
 
 Arguments: TypeAlias = dict[str, Any]
@@ -39,11 +40,11 @@ class OpRunner:
         raise NotImplementedError
 
 
-def op(*, writes: bool) -> Callable[[Method], Method]:
+def op(*, writes: bool, kinds: Mapping[str, str]) -> Callable[[Method], Method]:
     """Only the arguments that the caller gave travel. The server checks them and has defaults."""
 
     def implement(signature: Method) -> Method:
-        declared = OPS[signature.__name__] = Op(signature.__name__, writes)
+        declared = OPS[signature.__name__] = Op(signature.__name__, writes, kinds)
 
         @functools.wraps(signature)
         def method(self: OpRunner, /, **arguments: Any) -> Any:

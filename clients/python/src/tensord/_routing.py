@@ -4,6 +4,7 @@ Whatever could make only some of the servers refuse is checked here first. An op
 servers that hold none of its rows, so that a fault in any other argument is refused by all alike.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,11 +14,6 @@ from tensord._handles import Variable
 from tensord._op import OPS, Arguments, Call, Op
 from tensord._values import Array, Shape, as_array, as_tied, is_literal
 from tensord.errors import InvalidArgument, UnsupportedOnShards
-
-# The arguments that hold a table or an optimizer's state for it.
-TABLES = ("params", "data", "ref", "var", "accum", "linear", "ms", "mom", "m", "v")
-# The arguments that hold a value for each row.
-ROW_VALUES = ("updates", "grad", "delta", "value")
 
 
 class Plan(NamedTuple):
@@ -53,6 +49,17 @@ def _planner(name: str) -> "Callable[[_Split], Plan] | None":
     return _dense if name.startswith(("Assign", "Apply")) else None
 
 
+@functools.cache
+def _roles(op: Op) -> tuple[list[str], str]:
+    """The arguments that hold a table or its optimizer's state, and the one with its rows' values.
+
+    The tables are the variables that the op writes, or else the first tensor that it reads.
+    """
+    tensors = [name for name, kind in op.kinds.items() if kind == "tensor"]
+    variables = [name for name, kind in op.kinds.items() if kind == "variable"]
+    return (variables, tensors[0]) if variables else (tensors[:1], "")
+
+
 class _Rows(NamedTuple):
     """Indices, flattened and dealt out in their order, so that duplicates still apply in order."""
 
@@ -69,23 +76,23 @@ class _Split:
         self, op: Op, arguments: Arguments, sharded: Mapping[str, Variable], count: int
     ) -> None:
         self.op, self.arguments, self.sharded, self.count = op, arguments, sharded, count
-        tables = [name for name in TABLES if name in arguments]
+        table_names, self.values_name = _roles(op)
+        tables = [name for name in table_names if name in arguments]
         for name in tables or [next(iter(sharded))]:
-            if name not in TABLES or name not in sharded:
+            if name not in tables or name not in sharded:
                 raise UnsupportedOnShards(
                     f"{op.name}: {', '.join(sharded)} is sharded, so its table and all of the "
                     "table's optimizer state must be"
                 )
         self.table = table = sharded[tables[0]]
         for name, other in sharded.items():
-            if name not in TABLES and (name not in ROW_VALUES or "indices" in arguments):
+            if name not in tables and (name != self.values_name or "indices" in op.kinds):
                 raise UnsupportedOnShards(f"{name} is {other.name}, which must not be sharded")
             if (other.dtype, other.shape) != (table.dtype, table.shape):
                 raise InvalidArgument(
                     f"{name} is {other.dtype}{list(other.shape)}, "
                     f"expected {table.dtype}{list(table.shape)} as in {tables[0]}"
                 )
-        self.values_name = next((name for name in ROW_VALUES if name in arguments), "updates")
 
     def local(self, name: str) -> Any:
         """An argument that the client has to split, and so must hold."""

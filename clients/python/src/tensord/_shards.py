@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensord import _layout, _routing
+from tensord import _routing, _shard_checks
 from tensord._backend import VARIABLES, Backend, assign_arguments, describe_request, put_target
 from tensord._connection import Request
 from tensord._decode import Document, handle_maker, read_json
@@ -15,7 +15,7 @@ from tensord._encode import encode_batch, encode_call, encode_put, plain_request
 from tensord._endpoint import Settings
 from tensord._handles import Handle, StoredList, Variable
 from tensord._indexing import WHOLE, as_slice, slice_arguments
-from tensord._op import OPS, Arguments, Call, Op
+from tensord._op import OPS, Arguments, Call, IfExists, Op
 from tensord._routing import Plan, first
 from tensord._server import exchange_all
 from tensord._values import Array, TensorList
@@ -27,8 +27,8 @@ from tensord.errors import (
     UnsupportedOnShards,
 )
 
-# The arguments whose strings are not names of variables.
-WORDS = ("align", "bad_indices_policy", "element_dtype", "if_exists", "store_as")
+# The kinds of argument in which a string names a variable.
+NAMING_KINDS = frozenset({"tensor", "scalar", "variable", "indices", "integer", "list"})
 MAX_KNOWN = 100_000
 
 
@@ -72,7 +72,11 @@ class Shards(Backend):
         for name, value in arguments.items():
             if isinstance(value, Handle) and value._backend is not self:
                 value = value.name  # its client may have another list of servers
-            if isinstance(value, str) and name not in WORDS and value not in stored:
+            if (
+                isinstance(value, str)
+                and op.kinds.get(name) in NAMING_KINDS
+                and value not in stored
+            ):
                 value = self._known[value] if value in self._known else self.attach(value)
             if isinstance(value, Variable) and value.sharded:
                 sharded[name] = value
@@ -93,7 +97,7 @@ class Shards(Backend):
         return self.handle(max(parts, key=lambda part: part["version"]))
 
     def handles(self, prefix: str) -> list[Variable | StoredList]:
-        return [self._newest(parts) for parts in _layout.survey(self, prefix).values()]
+        return [self._newest(parts) for parts in _shard_checks.survey(self, prefix).values()]
 
     def attach(self, name: str) -> Variable | StoredList:
         parts = self._parts(name)
@@ -103,17 +107,21 @@ class Shards(Backend):
 
     def _parts(self, name: str) -> list[Document]:
         """What every server says of `name`, checked; or nothing, if none has it."""
-        return _layout.settle(self, lambda: {name: self._ask_each(describe_request(name))})[name]
+        return _shard_checks.settle(self, lambda: {name: self._ask_each(describe_request(name))})[
+            name
+        ]
 
     def _ask_each(self, request: Request) -> list[Document | None]:
         exchanges = [(server, request, ()) for server in self.servers]
         return exchange_all(exchanges, read_json, missing_ok=True)
 
     def create(
-        self, name: str, fields: Arguments, if_exists: str | None, if_match: str | None, split: bool
+        self, name: str, fields: Arguments, if_exists: IfExists, if_match: str | None, split: bool
     ) -> Variable | StoredList:
         _refuse_etags(if_match is not None)
-        if if_exists != "replace" and self._parts(name) and if_exists is None:
+        # "keep" looks too: given a wrong list of servers, it would add stray shards to a table.
+        existing = [] if if_exists == "replace" else self._parts(name)
+        if existing and if_exists == "fail":
             raise AlreadyExists(f"{name} already exists; if_exists can keep or replace it")
         initializer = fields.get("initializer", {})
         if initializer.get("type") not in (None, "zeros", "constant") and "seed" not in initializer:

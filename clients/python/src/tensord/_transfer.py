@@ -9,12 +9,13 @@ from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
-from tensord import _layout
+from tensord import _shard_checks
 from tensord._backend import Backend
 from tensord._connection import Connection, ConnectionLost, Stream
 from tensord._decode import Document, read_entries, read_json
 from tensord._encode import plain_request, target_of
 from tensord._handles import StoredList, Variable
+from tensord._op import IfExists
 from tensord._progress import Progress, Report, reporter
 from tensord._safetensors import MEDIA_TYPE, Entry, parse_header, read_header, write_header
 from tensord._server import Backoff, exchange_all
@@ -159,7 +160,7 @@ def _with_description(metadata: dict[str, str], **kinds: Document) -> dict[str, 
 
 
 def load(
-    backend: Backend, path: FilePath, if_exists: str | None, progress: Progress
+    backend: Backend, path: FilePath, if_exists: IfExists, progress: Progress
 ) -> list[Variable | StoredList]:
     target = target_of("/v1/import", None, {"if_exists": if_exists})
     count = len(backend.servers)
@@ -241,7 +242,7 @@ class _Source:
 
         return len(header) + size, chunks
 
-    def check_names(self, backend: Backend, if_exists: str | None) -> None:
+    def check_names(self, backend: Backend, if_exists: IfExists) -> None:
         """Refuses what some servers might take while others would not."""
         if _described(self._metadata, "shards"):
             raise InvalidArgument(
@@ -249,15 +250,15 @@ class _Source:
             )
         if if_exists == "replace":
             return
-        existing = _layout.survey(backend, "")
+        existing = _shard_checks.survey(backend, "")
         for entry in self._entries:
-            if entry.name in existing and if_exists is None:
+            if entry.name in existing and if_exists == "fail":
                 raise AlreadyExists(
                     f"{entry.name} already exists; if_exists can keep or replace it"
                 )
             if entry.name in self._tables and entry.name in existing:
-                found = _layout.signature(existing[entry.name][0])
+                found = _shard_checks.signature(existing[entry.name][0])
                 shape = {"shape": list(entry.shape)}
-                wanted = _layout.signature({"dtype": entry.dtype.name, "shard": shape})
+                wanted = _shard_checks.signature({"dtype": entry.dtype.name, "shard": shape})
                 if found != wanted:
                     raise AlreadyExists(f"{entry.name} exists as {found}, expected {wanted}")

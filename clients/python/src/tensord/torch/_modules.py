@@ -54,7 +54,7 @@ class Embedding(_Embeddings):
         initializer: As in `Client.create`, or a tensor. Defaults to the standard normal
             distribution. A missing seed is drawn from torch's generator.
         if_exists: "keep" attaches to a table that exists. "replace" overwrites it and deletes its
-            optimizers' state. "error" refuses.
+            optimizers' state. "fail" refuses.
         in_state_dict: Whether `state_dict()` downloads the table, and its optimizer's the state.
     """
 
