@@ -7,6 +7,11 @@
 #include "core/memory.h"
 #include "node.h"
 
+// Sanitized builds are too slow to try every call, so they try one in so many.
+#ifndef STRIDE
+#define STRIDE 1
+#endif
+
 enum sequel { HURRY, WAIT, SNAPSHOT, KILL, RESTART, RESTART_WITHOUT_LOG, KILL_TO_NO_LOG };
 
 #define TRANSFER                                                                                   \
@@ -70,6 +75,7 @@ struct telling {
     struct node node;
     enum td_durability durability;
     size_t applied;
+    size_t calls;
     bool has_been_checked; // by a power cut just after the restart that followed the fault
     atomic_size_t acknowledged;
     atomic_size_t violations;
@@ -242,10 +248,14 @@ static void tell(struct telling *telling) {
     fake_fs_destroy(telling->fs);
 }
 
+static int cut_power_in_stride(struct fake_fs *fs, const char *call, void *context) {
+    return ((struct telling *)context)->calls++ % STRIDE == 0 ? cut_power(fs, call, context) : 0;
+}
+
 static void tell_with_power_cuts(struct telling *telling, uint64_t seed, const char *ignored) {
     *telling = (struct telling){.fs = fake_fs_create(seed)};
     telling->fs->ignored_syncs = ignored;
-    telling->fs->intercept = cut_power;
+    telling->fs->intercept = cut_power_in_stride;
     telling->fs->context = telling;
     tell(telling);
 }
@@ -283,10 +293,11 @@ static void tell_with_faults(int (*intercept)(struct fake_fs *, const char *, vo
         struct telling telling = {.fs = fake_fs_create((uint64_t)calls)};
         telling.fs->intercept = intercept;
         telling.fs->keeps_unsynced = fault.is_death;
-        fault.countdown = calls++;
+        fault.countdown = calls;
         fault.is_armed = true;
         tell(&telling);
         ck_assert_msg(telling.violations == 0, "call %ld: %s", calls, telling.violation.message);
+        calls += STRIDE;
     } while (fault.countdown < 0);
     ck_assert_int_gt(calls, 100);
 }
@@ -315,7 +326,9 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, set_up, NULL);
     tcase_add_loop_test(tests, a_power_cut_at_any_call_loses_nothing, 0, 2);
-    tcase_add_loop_test(tests, the_check_notices_a_missing_sync, 0, sizeof syncs / sizeof *syncs);
+    if (STRIDE == 1)
+        tcase_add_loop_test(tests, the_check_notices_a_missing_sync, 0,
+                            sizeof syncs / sizeof *syncs);
     tcase_add_loop_test(tests, a_failure_of_any_call_loses_nothing, 0, 4);
     tcase_add_test(tests, the_death_of_the_process_at_any_call_loses_nothing);
     tcase_add_loop_test(tests, a_failure_of_any_allocation_loses_nothing, 0, 2);

@@ -223,6 +223,12 @@ START_TEST(a_clean_stop_leaves_only_a_snapshot) {
 }
 END_TEST
 
+static void intercept_with(int (*intercept)(struct fake_fs *, const char *, void *)) {
+    pthread_mutex_lock(&fs->lock);
+    fs->intercept = intercept;
+    pthread_mutex_unlock(&fs->lock);
+}
+
 static atomic_int syncs_seen;
 
 static int fail_first_sync(struct fake_fs *failing, const char *call, void *context) {
@@ -232,7 +238,7 @@ static int fail_first_sync(struct fake_fs *failing, const char *call, void *cont
 
 START_TEST(a_failed_sync_is_never_tried_again) {
     assert_ok(change(counter));
-    fs->intercept = fail_first_sync;
+    intercept_with(fail_first_sync);
     assert_fails(change(increment), TD_UNAVAILABLE, "cannot sync log-00000000");
     assert_fails(change(increment), TD_UNAVAILABLE, "the log has failed");
     assert_fails(td_storage_snapshot(node.storage, &error), TD_UNAVAILABLE, "the log has failed");
@@ -354,7 +360,7 @@ static int note_peak(struct fake_fs *watched, const char *call, void *context) {
 }
 
 START_TEST(a_large_record_is_never_copied_whole) {
-    fs->intercept = note_peak;
+    intercept_with(note_peak);
     assert_ok(put_noise(48 * MIB));
     assert_recovers(kill_node());
     ck_assert_uint_lt(peak, 60 * MIB);
