@@ -1,6 +1,8 @@
 // Statuses, and the caller-owned error that says what went wrong.
 #pragma once
 
+#include <stdbool.h>
+
 #define TD_MUST_CHECK __attribute__((warn_unused_result))
 #define TD_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 
@@ -30,6 +32,10 @@ typedef struct td_error {
     td_status status;
     char message[768]; // always valid UTF-8
 } td_error;
+
+static inline bool td_status_is_failure(td_status status) {
+    return status != TD_OK && status != TD_WOULD_BLOCK;
+}
 
 const char *td_status_name(td_status status);
 unsigned td_status_http(td_status status);

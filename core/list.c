@@ -14,9 +14,8 @@ static td_status check_length(int64_t length, td_error *error) {
     return TD_OK;
 }
 
-static td_status make_room(struct td_list *list, int64_t length, td_error *error) {
-    if (length <= list->capacity)
-        return TD_OK;
+// Gives the list a larger array. The old one is the caller's to free.
+static td_status grow(struct td_list *list, int64_t length, td_error *error) {
     const size_t slot = sizeof(struct td_tensor *);
     const int64_t capacity = MAX(length, 2 * list->capacity);
     struct td_tensor **elements = td_calloc((size_t)capacity, slot);
@@ -24,7 +23,6 @@ static td_status make_room(struct td_list *list, int64_t length, td_error *error
         return td_out_of_memory(error, (size_t)capacity * slot);
     if (list->elements)
         memcpy(elements, list->elements, (size_t)list->length * slot);
-    td_free(list->elements);
     list->elements = elements;
     list->capacity = capacity;
     return TD_OK;
@@ -37,7 +35,7 @@ td_status td_list_create(td_dtype dtype, const struct td_shape *element_shape, i
     if (!created)
         return td_out_of_memory(error, sizeof *created);
     *created = (struct td_list){.references = 1, .dtype = dtype, .element_shape = *element_shape};
-    const td_status status = make_room(created, length, error);
+    const td_status status = length > 0 ? grow(created, length, error) : TD_OK;
     if (status != TD_OK) {
         td_free(created);
         return status;
@@ -52,6 +50,7 @@ td_status td_list_copy(const struct td_list *source, struct td_list **copy, td_e
     for (int64_t i = 0; i < (*copy)->capacity; i++)
         (*copy)->elements[i] = td_tensor_ref(source->elements[i]);
     (*copy)->bytes = source->bytes;
+    (*copy)->filled = source->filled;
     return TD_OK;
 }
 
@@ -74,6 +73,7 @@ struct td_tensor *td_list_exchange(struct td_list *list, int64_t index, struct t
     struct td_tensor *displaced = list->elements[index];
     list->elements[index] = element;
     list->bytes += (element ? element->bytes : 0) - (displaced ? displaced->bytes : 0);
+    list->filled += (element != NULL) - (displaced != NULL);
     return displaced;
 }
 
@@ -91,8 +91,11 @@ td_status td_list_edit_create(int64_t length, int64_t count, struct td_list_edit
 }
 
 void td_list_edit_destroy(struct td_list_edit *edit) {
-    for (int64_t i = 0; edit && i < edit->count; i++)
+    if (!edit)
+        return;
+    for (int64_t i = 0; i < edit->count; i++)
         td_tensor_unref(edit->entries[i].element);
+    td_free(edit->outgrown);
     td_free(edit);
 }
 
@@ -107,7 +110,12 @@ static void swap_length(struct td_list *list, struct td_list_edit *edit) {
 }
 
 td_status td_list_apply(struct td_list *list, struct td_list_edit *edit, td_error *error) {
-    TD_TRY(make_room(list, edit->length, error));
+    struct td_tensor **elements = list->elements;
+    edit->outgrown_capacity = list->capacity;
+    if (edit->length > list->capacity) {
+        TD_TRY(grow(list, edit->length, error));
+        edit->outgrown = elements;
+    }
     for (int64_t i = 0; i < edit->count; i++)
         swap_entry(list, &edit->entries[i]);
     swap_length(list, edit);
@@ -118,4 +126,10 @@ void td_list_revert(struct td_list *list, struct td_list_edit *edit) {
     for (int64_t i = edit->count - 1; i >= 0; i--)
         swap_entry(list, &edit->entries[i]);
     swap_length(list, edit);
+    if (list->capacity != edit->outgrown_capacity) {
+        struct td_tensor **grown = list->elements;
+        list->elements = edit->outgrown;
+        list->capacity = edit->outgrown_capacity;
+        edit->outgrown = grown;
+    }
 }

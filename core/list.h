@@ -11,6 +11,7 @@ struct td_list {
     struct td_shape element_shape; // may be partly unknown
     int64_t length;
     int64_t capacity;
+    int64_t filled;              // how many elements are set
     size_t bytes;                // in the elements' data
     struct td_tensor **elements; // NULL where unset, and from `length` to `capacity`
 };
@@ -20,6 +21,8 @@ struct td_list {
 struct td_list_edit {
     int64_t length;
     int64_t count;
+    struct td_tensor **outgrown; // the list's array, if applying the edit replaced it
+    int64_t outgrown_capacity;
     struct td_list_entry {
         int64_t index;
         struct td_tensor *element; // owned, or NULL

@@ -30,6 +30,7 @@ struct header {
 static size_t limit = PTRDIFF_MAX / 2;
 static atomic_ptrdiff_t used; // spares included
 static _Thread_local ptrdiff_t unsettled;
+static _Thread_local size_t overdraft;
 static bool (*gate)(void);
 
 static pthread_mutex_t spare_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -88,17 +89,17 @@ static bool drop_spare(void) {
 }
 
 bool td_memory_reserve(size_t bytes) {
-    if (bytes > limit)
+    if (bytes > limit + overdraft)
         return false;
-    if (unsettled + (ptrdiff_t)MIN(bytes, DRIFT) < DRIFT) {
+    const ptrdiff_t ceiling = (ptrdiff_t)(limit + overdraft - bytes);
+    if (unsettled + (ptrdiff_t)MIN(bytes, DRIFT) < DRIFT && used + unsettled <= ceiling) {
         unsettled += (ptrdiff_t)bytes;
         return true;
     }
     do {
         used += unsettled;
         unsettled = 0;
-        ptrdiff_t seen = used;
-        while (seen <= (ptrdiff_t)(limit - bytes)) {
+        for (ptrdiff_t seen = used; seen <= ceiling;) {
             if (atomic_compare_exchange_weak(&used, &seen, seen + (ptrdiff_t)bytes))
                 return true;
         }
@@ -141,7 +142,7 @@ static struct header *from_heap(size_t bytes, bool zeroed) {
 }
 
 static void *allocate(size_t bytes, bool zeroed) {
-    if (bytes > limit || (gate && !gate()))
+    if (bytes > limit + overdraft || (gate && !gate()))
         return NULL;
     bytes += sizeof(struct header);
     struct header *header = NULL;
@@ -201,8 +202,12 @@ size_t td_memory_used(void) {
     return (size_t)MAX(used + unsettled - (ptrdiff_t)spare_bytes, 0);
 }
 
-bool td_memory_is_full(void) {
-    return td_memory_used() > limit - MIN(limit / 16, MOST_HEADROOM);
+size_t td_memory_storable(void) {
+    return limit - MIN(limit / 16, MOST_HEADROOM);
+}
+
+void td_memory_set_overdraft(size_t bytes) {
+    overdraft = bytes;
 }
 
 void td_memory_trim(void) {

@@ -17,9 +17,12 @@ size_t td_memory_limit(void);
 // Bytes in use. Other threads' recent small blocks may be missing from it.
 size_t td_memory_used(void);
 
-// Whether only the last part of the limit is left. What would stay in memory is refused then, so
-// that a full server can still be read, trained and asked to delete.
-bool td_memory_is_full(void);
+// The limit, less some headroom. What would stay in memory is refused past this, so that a full
+// server can still be read, trained and asked to delete.
+size_t td_memory_storable(void);
+
+// Lets the calling thread alone pass the limit by `bytes`, for work that must not fail.
+void td_memory_set_overdraft(size_t bytes);
 
 // Counts memory that a library takes by itself. Returns false if it does not fit.
 bool td_memory_reserve(size_t bytes);

@@ -5,8 +5,6 @@
 
 #include "core/memory.h"
 
-enum { CACHE_LINE = 64 };
-
 td_status td_tensor_measure(td_dtype dtype, const struct td_shape *shape, size_t *bytes,
                             td_error *error) {
     int64_t product = (int64_t)td_dtype_size(dtype);
@@ -28,7 +26,7 @@ td_status td_tensor_create(td_dtype dtype, const struct td_shape *shape, struct 
                            td_error *error) {
     size_t bytes;
     TD_TRY(td_tensor_measure(dtype, shape, &bytes, error));
-    struct td_tensor *created = td_alloc(sizeof *created + CACHE_LINE + bytes);
+    struct td_tensor *created = td_alloc(sizeof *created + TD_CACHE_LINE + bytes);
     if (!created)
         return td_out_of_memory(error, bytes);
     char *after = (char *)(created + 1);
@@ -38,7 +36,7 @@ td_status td_tensor_create(td_dtype dtype, const struct td_shape *shape, struct 
         .shape = *shape,
         .count = td_shape_product(shape, 0, shape->rank),
         .bytes = bytes,
-        .data = after + -(uintptr_t)after % CACHE_LINE,
+        .data = after + -(uintptr_t)after % TD_CACHE_LINE,
     };
     *tensor = created;
     return TD_OK;
@@ -50,6 +48,26 @@ td_status td_tensor_copy(const struct td_tensor *source, struct td_tensor **copy
     return TD_OK;
 }
 
+td_status td_tensor_split(const struct td_tensor *source, size_t first, size_t count,
+                          struct td_tensor **rows, td_error *error) {
+    struct td_tensor row = {
+        .references = 1,
+        .dtype = source->dtype,
+        .shape = {source->shape.rank - 1},
+        .count = source->count / source->shape.dims[0],
+        .bytes = source->bytes / (size_t)source->shape.dims[0],
+    };
+    memcpy(row.shape.dims, source->shape.dims + 1, (size_t)row.shape.rank * sizeof(int64_t));
+    const struct td_shape room = {1, {(int64_t)(count * (sizeof row + row.bytes))}};
+    TD_TRY(td_tensor_create(TD_UINT8, &room, &row.block, error));
+    row.block->references = count;
+    *rows = row.block->data;
+    row.data = memcpy(*rows + count, (char *)source->data + first * row.bytes, count * row.bytes);
+    for (size_t i = 0; i < count; i++, row.data = (char *)row.data + row.bytes)
+        (*rows)[i] = row;
+    return TD_OK;
+}
+
 struct td_tensor *td_tensor_ref(struct td_tensor *tensor) {
     if (tensor)
         atomic_fetch_add_explicit(&tensor->references, 1, memory_order_relaxed);
@@ -57,7 +75,11 @@ struct td_tensor *td_tensor_ref(struct td_tensor *tensor) {
 }
 
 void td_tensor_unref(struct td_tensor *tensor) {
-    if (tensor && atomic_fetch_sub(&tensor->references, 1) == 1)
+    if (!tensor || atomic_fetch_sub(&tensor->references, 1) > 1)
+        return;
+    if (tensor->block)
+        td_tensor_unref(tensor->block);
+    else
         td_free(tensor);
 }
 

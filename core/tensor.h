@@ -6,6 +6,8 @@
 #include "core/dtype.h"
 #include "core/shape.h"
 
+enum { TD_CACHE_LINE = 64 };
+
 // Marks a tensor as rows index, index + count, ... of a table with `rows` rows.
 struct td_shard {
     int64_t index;
@@ -20,7 +22,8 @@ struct td_tensor {
     struct td_shard shard;
     int64_t count; // of elements
     size_t bytes;
-    void *data; // starts on a cache line
+    void *data;              // starts on a cache line, unless the tensor is in a block
+    struct td_tensor *block; // or NULL; the tensor in whose data this one lies, with a reference
 };
 
 // The size of such a tensor. Fails on a negative dimension, or if the product of the dimensions
@@ -34,6 +37,11 @@ TD_MUST_CHECK td_status td_tensor_create(td_dtype dtype, const struct td_shape *
 
 TD_MUST_CHECK td_status td_tensor_copy(const struct td_tensor *source, struct td_tensor **copy,
                                        td_error *error);
+
+// Copies `count` rows of `source`, at least one, into an array of tensors. They share one
+// allocation, which is freed with the last of them.
+TD_MUST_CHECK td_status td_tensor_split(const struct td_tensor *source, size_t first, size_t count,
+                                        struct td_tensor **rows, td_error *error);
 
 struct td_tensor *td_tensor_ref(struct td_tensor *tensor); // passes NULL through
 void td_tensor_unref(struct td_tensor *tensor);

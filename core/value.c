@@ -12,3 +12,12 @@ void td_value_summarize(struct td_value value, struct td_summary *summary) {
         summary->bytes = value.list->bytes;
     }
 }
+
+size_t td_value_footprint(struct td_value value) {
+    // A list's array may be half empty, and a snapshot copies it.
+    enum { TENSOR = sizeof(struct td_tensor) + 2 * TD_CACHE_LINE, SLOT = 3 * sizeof(void *) };
+    const struct td_list *list = value.list;
+    if (list)
+        return list->bytes + (size_t)(list->length * SLOT + (list->filled + 2) * TENSOR);
+    return value.tensor ? value.tensor->bytes + TENSOR : 0;
+}

@@ -36,4 +36,8 @@ static inline void td_value_unref(struct td_value value) {
     td_list_unref(value.list);
 }
 
+// The most memory that the value takes if it shares nothing, as after it is saved and loaded, and
+// what a snapshot needs to hold it.
+size_t td_value_footprint(struct td_value value);
+
 void td_value_summarize(struct td_value value, struct td_summary *summary);

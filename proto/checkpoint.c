@@ -97,7 +97,7 @@ static td_status malformed(td_error *error) {
 }
 
 // Cuts `count` elements of one shape off `flat`, from `*offset`.
-static td_status read_run(const struct td_tensor *flat, size_t *offset, const json_t *node,
+static td_status read_run(struct td_tensor *flat, size_t *offset, const json_t *node,
                           struct td_list *list, int64_t first, int64_t count, td_error *error) {
     struct td_shape shape;
     size_t bytes;
@@ -108,8 +108,13 @@ static td_status read_run(const struct td_tensor *flat, size_t *offset, const js
         struct td_tensor *element;
         if (bytes > flat->bytes - *offset)
             return malformed(error);
-        TD_TRY(td_tensor_create(list->dtype, &shape, &element, error));
-        memcpy(element->data, (const char *)flat->data + *offset, bytes);
+        if (bytes > 0 && bytes == flat->bytes) { // it may be too large to hold twice
+            element = td_tensor_ref(flat);
+            element->shape = shape;
+        } else {
+            TD_TRY(td_tensor_create(list->dtype, &shape, &element, error));
+            memcpy(element->data, (const char *)flat->data + *offset, bytes);
+        }
         td_list_exchange(list, i, element);
     }
     return TD_OK;
@@ -120,8 +125,8 @@ static int64_t run_length(const json_t *run) {
 }
 
 // On failure `*list` may be left for the caller to release.
-static td_status read_list(const struct td_tensor *flat, const json_t *description,
-                           struct td_list **list, td_error *error) {
+static td_status read_list(struct td_tensor *flat, const json_t *description, struct td_list **list,
+                           td_error *error) {
     const json_t *declared = json_object_get(description, "element_shape");
     const json_t *runs = json_object_get(description, "runs");
     struct td_shape element_shape = {.rank = TD_UNKNOWN};

@@ -19,12 +19,12 @@
 #include "core/buffer.h"
 #include "core/value.h"
 
-void td_encode_number(struct td_buffer *buffer, uint64_t number);
-void td_encode_signed(struct td_buffer *buffer, int64_t number);
-void td_encode_word(struct td_buffer *buffer, uint64_t word);
-void td_encode_text(struct td_buffer *buffer, const char *text); // NULL is written as empty
-void td_encode_shape(struct td_buffer *buffer, const struct td_shape *shape);
-void td_encode_shard(struct td_buffer *buffer, const struct td_shard *shard);
+void td_pack_number(struct td_buffer *buffer, uint64_t number);
+void td_pack_signed(struct td_buffer *buffer, int64_t number);
+void td_pack_word(struct td_buffer *buffer, uint64_t word);
+void td_pack_text(struct td_buffer *buffer, const char *text); // NULL is written as empty
+void td_pack_shape(struct td_buffer *buffer, const struct td_shape *shape);
+void td_pack_shard(struct td_buffer *buffer, const struct td_shard *shard);
 
 // Takes bytes that may be too many to gather in memory. It keeps its own failures.
 struct td_sink {
@@ -35,33 +35,33 @@ void td_sink_number(struct td_sink *sink, uint64_t number);
 void td_sink_value(struct td_sink *sink, struct td_value value); // allocates nothing
 
 // How many bytes td_sink_value writes.
-size_t td_encoded_size(struct td_value value);
+size_t td_packed_size(struct td_value value);
 
 // After a failure every read gives zeros, so a reader checks `status` once, before it acts.
-struct td_decoder {
+struct td_unpacker {
     const char *at;
     const char *end;
     // Points `at` and `end` to the next bytes, at least one. NULL if there are no more.
-    td_status (*refill)(struct td_decoder *decoder, td_error *error);
+    td_status (*refill)(struct td_unpacker *unpacker, td_error *error);
     td_status status;
     td_error *error;
 };
 
-void td_decode_bytes(struct td_decoder *decoder, void *into, size_t bytes);
-uint64_t td_decode_number(struct td_decoder *decoder, uint64_t most);
-int64_t td_decode_signed(struct td_decoder *decoder);
-uint64_t td_decode_word(struct td_decoder *decoder);
-void td_decode_shape(struct td_decoder *decoder, struct td_shape *shape);
-void td_decode_shard(struct td_decoder *decoder, struct td_shard *shard);
-td_dtype td_decode_dtype(struct td_decoder *decoder); // may be TD_NO_DTYPE
+void td_unpack_bytes(struct td_unpacker *unpacker, void *into, size_t bytes);
+uint64_t td_unpack_number(struct td_unpacker *unpacker, uint64_t most);
+int64_t td_unpack_signed(struct td_unpacker *unpacker);
+uint64_t td_unpack_word(struct td_unpacker *unpacker);
+void td_unpack_shape(struct td_unpacker *unpacker, struct td_shape *shape);
+void td_unpack_shard(struct td_unpacker *unpacker, struct td_shard *shard);
+td_dtype td_unpack_dtype(struct td_unpacker *unpacker); // may be TD_NO_DTYPE
 
 enum { TD_TEXT_SIZE = 256 };
 
 // Gives `text`, with a NUL after it.
-char *td_decode_text(struct td_decoder *decoder, char text[TD_TEXT_SIZE]);
+char *td_unpack_text(struct td_unpacker *unpacker, char text[TD_TEXT_SIZE]);
 
 // A text, kept in `arena`. NULL if it is empty.
-const char *td_decode_name(struct td_decoder *decoder, struct td_arena *arena);
+const char *td_unpack_name(struct td_unpacker *unpacker, struct td_arena *arena);
 
 // The caller owns the value, which is absent after a failure.
-struct td_value td_decode_value(struct td_decoder *decoder);
+struct td_value td_unpack_value(struct td_unpacker *unpacker);

@@ -1,7 +1,6 @@
 #include "proto/decode.h"
 
-#include <sys/random.h>
-
+#include "core/entropy.h"
 #include "core/ops/table.h"
 #include "core/text.h"
 #include "proto/message.h"
@@ -156,11 +155,9 @@ static struct td_operand *find_operand(const struct td_call *call, const char *n
 // The seed is chosen here so that the log holds it.
 static td_status supply_seed(const struct td_call *call, td_error *error) {
     struct td_operand *operand = find_operand(call, "seed");
-    int64_t seed;
     if (!operand || td_value_exists(operand->value))
         return TD_OK;
-    if (getentropy(&seed, sizeof seed) != 0)
-        return td_fail(error, TD_UNAVAILABLE, "the system gave no random seed");
+    const int64_t seed = (int64_t)td_entropy();
     return set_integers(operand, &seed, 1, true, error);
 }
 
@@ -286,7 +283,10 @@ typedef td_status decoder(struct td_message *message, const struct td_place *roo
 
 static td_status decode(decoder *read, const struct td_body *body, const struct td_op *op,
                         struct td_request *request, td_error *error) {
-    struct td_message message = {.file = body->file, .arena = &request->arena, .error = error};
+    struct td_message message = {.document.must_be_quick = body->must_be_quick,
+                                 .file = body->file,
+                                 .arena = &request->arena,
+                                 .error = error};
     td_status status = open_message(&message, body);
     if (status == TD_OK) {
         struct td_place root = {message.document.root};

@@ -9,6 +9,7 @@ struct td_body {
     const char *json; // padded with TD_TEXT_PADDING zeros
     size_t json_length;
     struct td_safetensors_reader *file; // or else a finished file, whose tensors are taken
+    bool must_be_quick;                 // decoding may give TD_WOULD_BLOCK, having done nothing
 };
 
 // The values of "if_exists", in the order of enum td_if_exists. Ends with NULL.

@@ -6,6 +6,8 @@
 #include "proto/json.h"
 #include "proto/request.h"
 
+enum { QUICK_ENVELOPE_BYTES = 16 << 10 };
+
 static bool has_prefix(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
@@ -63,9 +65,12 @@ static td_status follow(struct nesting *nesting, char c, td_error *error) {
 static td_status set_aside(struct td_document *document, const char *text, const char *end,
                            struct td_buffer *envelope, td_error *error) {
     struct nesting nesting = {.key = ""};
+    const size_t most = document->must_be_quick ? QUICK_ENVELOPE_BYTES : TD_MAX_ENVELOPE_BYTES;
     const char *copied = text;
     for (const char *at = text; at < end;) {
-        const size_t room = TD_MAX_ENVELOPE_BYTES - MIN(envelope->length, TD_MAX_ENVELOPE_BYTES);
+        const size_t room = most - MIN(envelope->length, most);
+        if ((size_t)(at - copied) >= room && document->must_be_quick)
+            return TD_WOULD_BLOCK;
         if ((size_t)(at - copied) >= room)
             return td_fail(error, TD_TOO_LARGE,
                            "apart from its numbers, the JSON is longer than the limit of %d bytes",

@@ -11,6 +11,7 @@ enum { TD_MAX_ENVELOPE_BYTES = 32 << 20, TD_MAX_ENVELOPE_DEPTH = 16 };
 
 // A zeroed document is empty.
 struct td_document {
+    bool must_be_quick; // an envelope that is slow to parse gives TD_WOULD_BLOCK
     struct td_arena arena;
     json_t *root;
     struct td_buffer literals; // of struct td_literal

@@ -33,9 +33,9 @@ void td_record_write(const struct td_record *record, struct td_sink *sink);
 void td_record_fini(struct td_record *record);
 
 // Fills an empty request, which the caller finishes even after a failure.
-TD_MUST_CHECK td_status td_record_read(struct td_decoder *decoder, struct td_request *request);
+TD_MUST_CHECK td_status td_record_read(struct td_unpacker *unpacker, struct td_request *request);
 
 void td_encode_idempotency(struct td_buffer *buffer, const struct td_idempotency *idempotency);
 
 // The result borrows `key`.
-struct td_idempotency td_decode_idempotency(struct td_decoder *decoder, char key[TD_TEXT_SIZE]);
+struct td_idempotency td_decode_idempotency(struct td_unpacker *unpacker, char key[TD_TEXT_SIZE]);

@@ -46,6 +46,14 @@ bool td_call_mutates(const struct td_call *call) {
     return call->store_as || td_call_writes(call, 0);
 }
 
+bool td_request_mutates(const struct td_request *request) {
+    for (size_t i = 0; i < request->count; i++) {
+        if (td_call_mutates(&request->calls[i]))
+            return true;
+    }
+    return false;
+}
+
 td_status td_request_blame(const struct td_request *request, size_t index, td_error *error) {
     const struct td_op *op = request->calls[index].op;
     if (request->is_batch && op)

@@ -65,8 +65,9 @@ TD_MUST_CHECK td_status td_call_init(struct td_call *call, const struct td_op *o
 // Whether the call changes the variable that its operand `index` names.
 bool td_call_writes(const struct td_call *call, int index);
 
-// Whether the call changes any variable.
+// Whether it changes any variable.
 bool td_call_mutates(const struct td_call *call);
+bool td_request_mutates(const struct td_request *request);
 
 // In a batch, adds to the message which call failed. Gives the error's status.
 td_status td_request_blame(const struct td_request *request, size_t index, td_error *error);

@@ -33,6 +33,7 @@ add_layer(
   storage/wal.c
   storage/watermark.c
   store/bind.c
+  store/etag.c
   store/execute.c
   store/holds.c
   store/listing.c

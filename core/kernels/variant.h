@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "core/kernels/kernels.h"
+#include "core/tensor.h"
 
 #ifdef TD_FOR_ISA
 #define TD_VARIANT(name) TD_JOIN(name, TD_FOR_ISA)
@@ -36,8 +37,6 @@ enum { TD_VECTOR_BYTES = 32 };
 #else
 enum { TD_VECTOR_BYTES = 16 };
 #endif
-
-enum { TD_CACHE_LINE = 64 };
 
 // Rows of a large table miss the cache, so walkers ask for the row this far ahead. They do so a
 // vector at a time, as they work through the current row, which keeps the requests evenly spread.

@@ -26,7 +26,7 @@ td_status td_element_shape_read(const struct td_frame *frame, int arg, struct td
     return TD_OK;
 }
 
-bool td_shape_is_known(const struct td_shape *shape) {
+static bool is_known(const struct td_shape *shape) {
     bool known = shape->rank != TD_UNKNOWN;
     for (int i = 0; known && i < shape->rank; i++)
         known = shape->dims[i] != TD_UNKNOWN;
@@ -51,7 +51,7 @@ td_status td_element_shape_infer(const struct td_frame *frame, int arg,
     TD_TRY(td_element_shape_read(frame, arg, &given, error));
     *shape = elements->list->element_shape;
     // A list's elements all match its element shape, so a known one leaves nothing to look for.
-    const int64_t count = td_shape_is_known(shape) ? 0 : elements->count;
+    const int64_t count = is_known(shape) ? 0 : elements->count;
     if (!merge(shape, &given))
         return td_invalid(error, "element_shape = %s disagrees with the list's, which is %s",
                           TD_SHAPE_TEXT(&given), TD_SHAPE_TEXT(&elements->list->element_shape));
@@ -66,7 +66,7 @@ td_status td_element_shape_infer(const struct td_frame *frame, int arg,
                               TD_SHAPE_TEXT(&element->shape), TD_SHAPE_TEXT(shape));
         *shape = element->shape;
     }
-    if (!td_shape_is_known(shape))
+    if (!is_known(shape))
         return td_invalid(error,
                           "element_shape = %s is not fully known, and no set element of "
                           "input_handle settles it",

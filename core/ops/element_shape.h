@@ -24,5 +24,3 @@ static inline const struct td_tensor *td_elements_at(const struct td_elements *e
 TD_MUST_CHECK td_status td_element_shape_infer(const struct td_frame *frame, int arg,
                                                const struct td_elements *elements,
                                                struct td_shape *shape, td_error *error);
-
-bool td_shape_is_known(const struct td_shape *shape);

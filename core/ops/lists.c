@@ -7,6 +7,9 @@
 // The time that it takes to make or visit an element, in bytes moved.
 enum { ELEMENT_COST = 512 };
 
+// Rows are allocated many at a time. One that outlives the others keeps at most this much memory.
+enum { BLOCK_BYTES = 16 << 20 };
+
 // Every op that takes a list takes it first.
 static const struct td_list *input_list(const struct td_frame *frame) {
     return frame->args[0].list;
@@ -32,8 +35,9 @@ static td_status expect_index_below(int64_t index, int64_t limit, td_error *erro
 struct placement {
     const struct td_tensor *tensor;
     struct td_shape row_shape;
-    const int64_t *indices; // NULL puts row i at i
-    int64_t reach;          // the highest index, plus one
+    const int64_t *indices;  // NULL puts row i at i
+    int64_t reach;           // the highest index, plus one
+    struct td_tensor *block; // the latest
 };
 
 static td_status split(struct td_frame *frame, int tensor, const struct td_shape *element_shape,
@@ -65,12 +69,17 @@ static td_status spend_on_rows(struct td_frame *frame, const struct placement *r
     return td_budget_spend(frame->budget, rows->tensor->bytes);
 }
 
-static td_status copy_row(const struct placement *rows, int64_t i, struct td_list_entry *entry,
-                          td_error *error) {
-    entry->index = rows->indices ? rows->indices[i] : i;
-    TD_TRY(td_tensor_create(rows->tensor->dtype, &rows->row_shape, &entry->element, error));
-    const size_t bytes = entry->element->bytes;
-    memcpy(entry->element->data, (const char *)rows->tensor->data + (size_t)i * bytes, bytes);
+// Copies row `i`. Rows must be taken in order, and with `in_blocks` all of them.
+static td_status take_row(struct placement *rows, size_t i, bool in_blocks,
+                          struct td_list_entry *entry, td_error *error) {
+    const struct td_tensor *tensor = rows->tensor;
+    const size_t count = (size_t)tensor->shape.dims[0];
+    const size_t per_block =
+        in_blocks ? 1 + BLOCK_BYTES / (sizeof *tensor + tensor->bytes / count) : 1;
+    if (i % per_block == 0)
+        TD_TRY(td_tensor_split(tensor, i, MIN(per_block, count - i), &rows->block, error));
+    entry->index = rows->indices ? rows->indices[i] : (int64_t)i;
+    entry->element = &rows->block[i % per_block];
     return TD_OK;
 }
 
@@ -83,12 +92,12 @@ static td_status create_output(struct td_frame *frame, const struct td_shape *el
 }
 
 static td_status build(struct td_frame *frame, const struct td_shape *element_shape, int64_t length,
-                       const struct placement *rows, td_error *error) {
+                       struct placement *rows, td_error *error) {
     TD_TRY(spend_on_rows(frame, rows));
     TD_TRY(create_output(frame, element_shape, length, error));
-    for (int64_t i = 0; i < rows->tensor->shape.dims[0]; i++) {
+    for (size_t i = 0; i < (size_t)rows->tensor->shape.dims[0]; i++) {
         struct td_list_entry entry;
-        TD_TRY(copy_row(rows, i, &entry, error));
+        TD_TRY(take_row(rows, i, true, &entry, error));
         td_tensor_unref(td_list_exchange(frame->outputs[0].value.list, entry.index, entry.element));
     }
     return TD_OK;
@@ -143,8 +152,10 @@ static td_status check_scatter_into(struct td_frame *frame, td_error *error) {
     TD_TRY(aim(frame, INDICES, INT64_MAX, &rows, error));
     TD_TRY(spend_on_rows(frame, &rows));
     TD_TRY(begin_edit(frame, rows.reach, rows.tensor->shape.dims[0], error));
-    for (int64_t i = 0; i < frame->edit->count; i++)
-        TD_TRY(copy_row(&rows, i, &frame->edit->entries[i], error));
+    // Many short scatters could each leave a block behind, for the sake of one element.
+    const bool in_blocks = frame->edit->count >= frame->edit->length;
+    for (size_t i = 0; i < (size_t)frame->edit->count; i++)
+        TD_TRY(take_row(&rows, i, in_blocks, &frame->edit->entries[i], error));
     return TD_OK;
 }
 

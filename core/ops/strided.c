@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-enum { CACHE_LINE = 64, SHORT_AXIS = 12, TILE_BYTES = 16 << 10 };
+enum { SHORT_AXIS = 12, TILE_BYTES = 16 << 10 };
 
 // Describes the same copy with the fewest axes and the longest elements, going up the target.
 // Returns false if it copies nothing.
@@ -100,7 +100,7 @@ void td_touch_strided(const struct td_strided *strided, td_range_visitor *visit,
         return;
     for (; simple.rank > 0; simple.rank--) {
         const struct td_axis *inner = &simple.axes[simple.rank - 1];
-        if ((size_t)inner->to_step >= simple.bytes + CACHE_LINE)
+        if ((size_t)inner->to_step >= simple.bytes + TD_CACHE_LINE)
             break;
         simple.bytes += (size_t)((inner->length - 1) * inner->to_step);
     }

@@ -5,7 +5,7 @@
 
 #include "core/ops/strided.h"
 
-enum { CACHE_LINE = 64, SPREAD_BYTES = 4096 };
+enum { SPREAD_BYTES = 4096 };
 
 static int count_variables(const struct td_op *op) {
     int count = 0;
@@ -20,7 +20,7 @@ td_status td_update_prepare(struct td_frame *frame, const struct td_update_plan 
     // The executor has charged for variables that are written whole.
     if (frame->op->touch && selection->row_bytes > 0)
         TD_TRY(td_spend_each(frame, selection->count,
-                             MAX(selection->row_bytes, CACHE_LINE) *
+                             MAX(selection->row_bytes, TD_CACHE_LINE) *
                                  (size_t)count_variables(frame->op)));
     return td_keep_plan(frame, plan, sizeof *plan, error);
 }
@@ -97,7 +97,7 @@ void td_update_run(const struct td_frame *frame) {
         td_selection_walk(&plan->selection, update_rows, &updater);
         return;
     }
-    alignas(CACHE_LINE) char spread[SPREAD_BYTES];
+    alignas(TD_CACHE_LINE) char spread[SPREAD_BYTES];
     td_fill(spread, MIN(plan->selection.row_bytes, SPREAD_BYTES), input);
     updater.update.input = spread;
     td_selection_walk(&plan->selection, update_strips, &updater);

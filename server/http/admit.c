@@ -18,15 +18,15 @@ static td_status begin_fingerprint(struct td_exchange *exchange) {
     XXH3_128bits_reset(exchange->fingerprint);
     add_to_fingerprint(exchange, exchange->route->label);
     add_to_fingerprint(exchange, exchange->name);
-    add_to_fingerprint(exchange, exchange->head.query[TD_IF_EXISTS]);
-    add_to_fingerprint(exchange, exchange->head.headers[TD_IF_MATCH]);
+    add_to_fingerprint(exchange, exchange->head.query[TD_QUERY_IF_EXISTS]);
+    add_to_fingerprint(exchange, exchange->head.headers[TD_HEADER_IF_MATCH]);
     return TD_OK;
 }
 
 static td_status begin_upload(struct td_exchange *exchange) {
     const struct td_head *head = &exchange->head;
     const unsigned traits = exchange->route->traits;
-    const char *coding = head->headers[TD_CONTENT_ENCODING];
+    const char *coding = head->headers[TD_HEADER_CONTENT_ENCODING];
     if (!(traits & TD_ROUTE_BODY))
         return TD_OK;
     if (coding && strcasecmp(coding, "identity") != 0)
@@ -56,13 +56,14 @@ td_status td_exchange_admit(struct td_exchange *exchange) {
     exchange->cut_short = true;
     TD_TRY(td_head_read(head, handle, &exchange->request.arena, error));
     exchange->cut_short = false;
-    TD_TRY(td_access_check_origin(access, head->headers[TD_HOST], head->headers[TD_ORIGIN], error));
+    TD_TRY(td_access_check_origin(access, head->headers[TD_HEADER_HOST],
+                                  head->headers[TD_HEADER_ORIGIN], error));
 
     // A stranger is not told which routes there are.
     const td_status found = td_route_find(exchange);
     if (found == TD_OK && exchange->route->traits & TD_ROUTE_PROBE)
         return TD_OK;
-    TD_TRY(td_access_check_token(access, head->headers[TD_AUTHORIZATION], error));
+    TD_TRY(td_access_check_token(access, head->headers[TD_HEADER_AUTHORIZATION], error));
     TD_TRY(found);
     TD_TRY(check_ready(exchange));
     TD_TRY(

@@ -5,7 +5,7 @@
 #include <utlist.h>
 
 #include "core/memory.h"
-#include "server/http/server.h"
+#include "server/http/internal.h"
 
 enum { ACCEPTS_PER_TURN = 64, SLOWEST_BYTES_PER_MILLISECOND = 16 };
 
@@ -34,7 +34,7 @@ static bool deal(struct td_http *http, struct td_connection accepted) {
     struct td_metrics *metrics = http->service->metrics;
     if (td_metrics_connections(metrics) - http->spare_connections >= http->max_connections)
         accepted.welcome = TD_TOO_MANY;
-    else if (td_memory_is_full() || !td_memory_reserve(TD_CONNECTION_BYTES))
+    else if (td_memory_used() > td_memory_storable() || !td_memory_reserve(TD_CONNECTION_BYTES))
         accepted.welcome = TD_ONE_REQUEST;
     if (accepted.welcome != TD_WELCOME && http->spare_connections >= TD_SPARE_CONNECTIONS)
         return false;

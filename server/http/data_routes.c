@@ -7,15 +7,15 @@ static td_status read_choice(struct td_exchange *exchange, enum td_query_key key
                              const char *const *words, int *choice) {
     const char *word = exchange->head.query[key];
     if (word && (*choice = td_word_find(words, word)) < 0)
-        return td_word_refuse(words, word,
-                              key == TD_RETURN ? "?return=" : "?if_exists=", &exchange->error);
+        return td_word_refuse(
+            words, word, key == TD_QUERY_RETURN ? "?return=" : "?if_exists=", &exchange->error);
     return TD_OK;
 }
 
 static td_status read_return(struct td_exchange *exchange, enum td_return fallback) {
     static const char *const words[] = {"full", "none", NULL};
     int choice = -1;
-    TD_TRY(read_choice(exchange, TD_RETURN, words, &choice));
+    TD_TRY(read_choice(exchange, TD_QUERY_RETURN, words, &choice));
     exchange->request.returns = choice < 0 ? fallback : choice ? TD_RETURN_NONE : TD_RETURN_FULL;
     return TD_OK;
 }
@@ -23,7 +23,7 @@ static td_status read_return(struct td_exchange *exchange, enum td_return fallba
 // Whoever sends If-Match means to replace what matches.
 static td_status read_if_exists(struct td_exchange *exchange, enum td_if_exists *if_exists) {
     int choice = exchange->request.if_match ? TD_IF_EXISTS_REPLACE : TD_IF_EXISTS_FAIL;
-    TD_TRY(read_choice(exchange, TD_IF_EXISTS, td_if_exists_words, &choice));
+    TD_TRY(read_choice(exchange, TD_QUERY_IF_EXISTS, td_if_exists_words, &choice));
     *if_exists = (enum td_if_exists)choice;
     return TD_OK;
 }
@@ -37,7 +37,9 @@ static void decline_npy(struct td_exchange *exchange) {
 static td_status finish_call_body(struct td_exchange *exchange, struct td_body *body) {
     decline_npy(exchange);
     TD_TRY(read_return(exchange, TD_RETURN_SMALL));
-    return td_upload_finish(&exchange->upload, body, &exchange->error);
+    TD_TRY(td_upload_finish(&exchange->upload, body, &exchange->error));
+    body->must_be_quick = !exchange->on_worker;
+    return TD_OK;
 }
 
 td_status td_route_decode_op(struct td_exchange *exchange) {
@@ -55,8 +57,7 @@ td_status td_route_decode_batch(struct td_exchange *exchange) {
 // A change stands even if its reply cannot be made, and a refusal would say that it does not. So
 // the connection is dropped instead, which a client takes for what it is: an unknown outcome.
 static td_status check_encoded(struct td_exchange *exchange, td_status status) {
-    for (size_t i = 0; status != TD_OK && i < exchange->request.count; i++)
-        exchange->hangs_up |= td_call_mutates(&exchange->request.calls[i]);
+    exchange->hangs_up = status != TD_OK && td_request_mutates(&exchange->request);
     return status;
 }
 
@@ -80,7 +81,7 @@ static td_status call_on_variable(struct td_exchange *exchange, const struct td_
 // A slice is two calls: one for the variable's version, and one for the data.
 td_status td_route_decode_get(struct td_exchange *exchange) {
     struct td_request *request = &exchange->request;
-    const char *slice = exchange->head.query[TD_SLICE];
+    const char *slice = exchange->head.query[TD_QUERY_SLICE];
     TD_TRY(read_return(exchange, TD_RETURN_FULL));
     exchange->omits_data = request->returns == TD_RETURN_NONE;
     if (exchange->omits_data)
@@ -159,7 +160,7 @@ td_status td_route_answer_import(struct td_exchange *exchange) {
 }
 
 static const char *prefix_of(const struct td_exchange *exchange) {
-    const char *prefix = exchange->head.query[TD_PREFIX];
+    const char *prefix = exchange->head.query[TD_QUERY_PREFIX];
     return prefix ? prefix : "";
 }
 

@@ -9,6 +9,8 @@ enum {
     // What a loop does itself, in bytes moved: about a millisecond's work.
     LOOP_BUDGET = 4 << 20,
     DROPPED_BYTES = 1 << 20,
+    // What took this long to build may be slow to free as well, so a worker does it.
+    SLOW_NANOSECONDS = 20000000,
 };
 
 static void suspend(struct td_exchange *exchange) {
@@ -80,12 +82,13 @@ static enum MHD_Result receive(struct td_exchange *exchange, const char *data, s
 
 static td_status decode(struct td_exchange *exchange) {
     struct td_request *request = &exchange->request;
-    exchange->stage = TD_DECODED;
-    request->if_match = exchange->head.headers[TD_IF_MATCH];
+    request->if_match = exchange->head.headers[TD_HEADER_IF_MATCH];
     if (exchange->fingerprint)
         XXH128_canonicalFromHash((XXH128_canonical_t *)request->idempotency.fingerprint,
                                  XXH3_128bits_digest(exchange->fingerprint));
-    return exchange->route->decode(exchange);
+    TD_TRY(exchange->route->decode(exchange));
+    exchange->stage = TD_DECODED;
+    return TD_OK;
 }
 
 static td_status execute(struct td_exchange *exchange) {
@@ -133,7 +136,11 @@ static bool is_settled(struct td_exchange *exchange) {
     const uint64_t position = MAX(exchange->results.position, exchange->listing.position);
     const td_status status =
         td_store_await(exchange->service->store, position, false, &exchange->error);
-    if (status > TD_WOULD_BLOCK)
+    if (td_status_is_failure(status) && exchange->status == TD_OK &&
+        td_request_mutates(&exchange->request))
+        td_error_prefix(&exchange->error, "this change may or may not have been saved, so send it "
+                                          "again only under its idempotency key: ");
+    if (td_status_is_failure(status))
         exchange->status = status;
     return status != TD_WOULD_BLOCK;
 }
@@ -181,7 +188,8 @@ static enum MHD_Result begin(struct MHD_Connection *handle, const char *path, co
 
     exchange->status = td_exchange_admit(exchange);
     if (exchange->status != TD_OK)
-        exchange->cut_short |= has_much_to_come(exchange) || exchange->head.headers[TD_EXPECT];
+        exchange->cut_short |=
+            has_much_to_come(exchange) || exchange->head.headers[TD_HEADER_EXPECT];
     return exchange->cut_short ? td_exchange_reply(exchange) : MHD_YES;
 }
 
@@ -226,6 +234,22 @@ static void record(const struct td_exchange *exchange) {
                (double)seen.nanoseconds / 1e6);
 }
 
+static void empty_out(uv_work_t *work) {
+    struct td_exchange *exchange = work->data;
+    td_stream_fini(&exchange->reply.body);
+    td_listing_fini(&exchange->listing);
+    td_results_fini(&exchange->results);
+    td_request_fini(&exchange->request);
+    XXH3_freeState(exchange->fingerprint);
+    td_buffer_fini(&exchange->slow_piece);
+    td_upload_fini(&exchange->upload);
+}
+
+static void discard(uv_work_t *work, int status) {
+    (void)status;
+    td_free(work->data);
+}
+
 void td_exchange_complete(void *unused, struct MHD_Connection *handle, void **own,
                           enum MHD_RequestTerminationCode code) {
     (void)unused;
@@ -241,13 +265,12 @@ void td_exchange_complete(void *unused, struct MHD_Connection *handle, void **ow
     td_connection_allow(connection, 0);
     connection->loop->exchanges--;
 
-    td_stream_fini(&exchange->reply.body);
-    td_listing_fini(&exchange->listing);
-    td_results_fini(&exchange->results);
-    td_request_fini(&exchange->request);
-    XXH3_freeState(exchange->fingerprint);
-    td_buffer_fini(&exchange->slow_piece);
-    td_upload_fini(&exchange->upload);
-    td_free(exchange);
+    exchange->work.data = exchange;
+    if (uv_hrtime() - exchange->started > SLOW_NANOSECONDS) {
+        uv_queue_work(&connection->loop->uv, &exchange->work, empty_out, discard);
+    } else {
+        empty_out(&exchange->work);
+        discard(&exchange->work, 0);
+    }
     *own = NULL;
 }

@@ -5,14 +5,14 @@
 //   serve    The route decodes it, the executor runs it, the route encodes the results. This
 //            starts on the loop, and moves to a worker if it turns out to be slow.
 //   settle   The reply waits until all that it shows is on disk.
-//   reply
+//   reply    It is handed to libmicrohttpd, which reads its data from the results.
 #pragma once
 
 #define XXH_STATIC_LINKING_ONLY
 #include <xxhash.h>
 
 #include "server/http/head.h"
-#include "server/http/server.h"
+#include "server/http/internal.h"
 #include "server/http/upload.h"
 
 struct td_exchange;

@@ -35,7 +35,7 @@ struct reading {
 static td_status store_header(struct reading *reading, int header, const char *value,
                               size_t length) {
     const char **slot = &reading->head->headers[header];
-    if (*slot && header != TD_ACCEPT)
+    if (*slot && header != TD_HEADER_ACCEPT)
         return td_invalid(reading->error, "the header %s is repeated", header_names[header].name);
     size_t trimmed = length;
     while (trimmed > 0 && (value[trimmed - 1] == ' ' || value[trimmed - 1] == '\t'))
@@ -85,8 +85,8 @@ static enum td_wire choose_wire(const char *types) {
 }
 
 static td_status read_framing(struct td_head *head, td_error *error) {
-    const char *length = head->headers[TD_CONTENT_LENGTH];
-    const char *coding = head->headers[TD_TRANSFER_ENCODING];
+    const char *length = head->headers[TD_HEADER_CONTENT_LENGTH];
+    const char *coding = head->headers[TD_HEADER_TRANSFER_ENCODING];
     uint64_t bytes = 0;
     if (length && coding)
         return td_invalid(error, "Content-Length and Transfer-Encoding are both given");
@@ -104,8 +104,8 @@ td_status td_head_read(struct td_head *head, struct MHD_Connection *handle, stru
     struct reading reading = {head, arena, .error = error};
     MHD_get_connection_values_n(handle, MHD_HEADER_KIND, on_header, &reading);
     TD_TRY(reading.status);
-    head->sends = choose_wire(head->headers[TD_CONTENT_TYPE]);
-    head->accepts = choose_wire(head->headers[TD_ACCEPT]);
+    head->sends = choose_wire(head->headers[TD_HEADER_CONTENT_TYPE]);
+    head->accepts = choose_wire(head->headers[TD_HEADER_ACCEPT]);
     return read_framing(head, error);
 }
 
@@ -152,8 +152,8 @@ td_status td_head_read_query(struct td_head *head, struct MHD_Connection *handle
 
 td_status td_head_idempotency(const struct td_head *head, struct td_idempotency *idempotency,
                               td_error *error) {
-    const char *key = head->headers[TD_IDEMPOTENCY_KEY];
-    const char *sequence = head->headers[TD_IDEMPOTENCY_SEQUENCE];
+    const char *key = head->headers[TD_HEADER_IDEMPOTENCY_KEY];
+    const char *sequence = head->headers[TD_HEADER_IDEMPOTENCY_SEQUENCE];
     if (!key)
         return sequence ? td_invalid(error, "Idempotency-Sequence needs an Idempotency-Key")
                         : TD_OK;

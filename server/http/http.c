@@ -4,12 +4,12 @@
 #include <sys/param.h>
 
 #include "core/memory.h"
-#include "server/http/server.h"
+#include "server/http/internal.h"
 #include "server/log.h"
 #include "server/system.h"
 
 // Workers mostly wait for locks, so there are more of them than cores.
-enum { WORKERS_PER_LOOP = 4, FEWEST_WORKERS = 16, MOST_WORKERS = 1024 };
+enum { WORKERS_PER_LOOP = 4, FEWEST_WORKERS = 64, MOST_WORKERS = 1024 };
 
 // libmicrohttpd would only say that it could not start.
 static td_status check_key_pair(const struct td_http *http, td_error *error) {

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "core/memory.h"
-#include "server/http/server.h"
+#include "server/http/internal.h"
 
 enum { DISCARD_BYTES = 1 << 20 };
 

@@ -13,8 +13,10 @@ enum {
 // Requests that are with a worker or waiting for the log always get to finish.
 static void stop_if_drained(struct td_loop *loop) {
     if (loop->drain_deadline && loop->suspended == 0 &&
-        (loop->exchanges == 0 || uv_now(&loop->uv) >= loop->drain_deadline))
+        (loop->exchanges == 0 || uv_now(&loop->uv) >= loop->drain_deadline)) {
+        loop->stopped = true;
         uv_stop(&loop->uv);
+    }
 }
 
 static void on_unfinished(uv_idle_t *idle) {
@@ -23,6 +25,8 @@ static void on_unfinished(uv_idle_t *idle) {
 
 void td_loop_pump(struct td_loop *loop) {
     MHD_UNSIGNED_LONG_LONG wait;
+    if (loop->stopped)
+        return;
     MHD_run(loop->daemon);
     if (MHD_get_timeout(loop->daemon, &wait) == MHD_YES && wait == 0)
         uv_idle_start(&loop->unfinished, on_unfinished);

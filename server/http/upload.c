@@ -55,7 +55,9 @@ td_status td_upload_finish(struct td_upload *upload, struct td_body *body, td_er
     }
     if (upload->wire == TD_WIRE_NPY)
         return td_invalid(error, "a .npy body holds one variable, so only a PUT takes it");
-    td_buffer_add(&upload->json, (char[TD_TEXT_PADDING]){0}, TD_TEXT_PADDING);
+    char *padding = td_buffer_reserve(&upload->json, TD_TEXT_PADDING);
+    if (padding)
+        memset(padding, 0, TD_TEXT_PADDING);
     *body = (struct td_body){upload->json.data, upload->received};
     return td_buffer_check(&upload->json, error);
 }

@@ -1,7 +1,6 @@
 #include "server/storage/manifest.h"
 
 #include <stdlib.h>
-#include <sys/random.h>
 #include <xxhash.h>
 
 #include "core/memory.h"
@@ -10,13 +9,6 @@
 #define DRAFT_NAME TD_MANIFEST_NAME ".new"
 
 enum { CHECKSUM_BYTES = sizeof(uint64_t) };
-
-uint64_t td_salt(void) {
-    uint64_t salt;
-    if (getentropy(&salt, sizeof salt) != 0)
-        abort(); // no kernel since 2014 refuses this
-    return salt;
-}
 
 static td_status allocate(struct td_manifest *manifest, size_t capacity, td_error *error) {
     manifest->segments = td_calloc(capacity, sizeof *manifest->segments);
@@ -30,41 +22,41 @@ static uint64_t checksum(const struct td_buffer *bytes) {
 
 static td_status decode(struct td_manifest *manifest, const struct td_buffer *bytes,
                         td_error *error) {
-    struct td_decoder decoder = {bytes->data, bytes->data + bytes->length, .error = error};
-    if (bytes->length < CHECKSUM_BYTES || td_decode_word(&decoder) != checksum(bytes))
+    struct td_unpacker unpacker = {bytes->data, bytes->data + bytes->length, .error = error};
+    if (bytes->length < CHECKSUM_BYTES || td_unpack_word(&unpacker) != checksum(bytes))
         return td_damaged(TD_MANIFEST_NAME, 0, "its checksum is wrong", error);
-    manifest->snapshot.generation = td_decode_number(&decoder, INT64_MAX);
-    manifest->snapshot.salt = td_decode_word(&decoder);
-    manifest->snapshot.time = td_decode_signed(&decoder);
-    manifest->start = td_decode_number(&decoder, INT64_MAX);
-    manifest->next_number = td_decode_number(&decoder, INT64_MAX);
-    const size_t count = td_decode_number(&decoder, bytes->length);
+    manifest->snapshot.generation = td_unpack_number(&unpacker, INT64_MAX);
+    manifest->snapshot.salt = td_unpack_word(&unpacker);
+    manifest->snapshot.time = td_unpack_signed(&unpacker);
+    manifest->start = td_unpack_number(&unpacker, INT64_MAX);
+    manifest->next_number = td_unpack_number(&unpacker, INT64_MAX);
+    const size_t count = td_unpack_number(&unpacker, bytes->length);
     TD_TRY(allocate(manifest, count, error));
     for (; manifest->count < count; manifest->count++) {
         struct td_segment *segment = &manifest->segments[manifest->count];
-        segment->number = td_decode_number(&decoder, INT64_MAX);
-        segment->salt = td_decode_word(&decoder);
-        segment->size = td_decode_number(&decoder, INT64_MAX);
-        segment->end = td_decode_number(&decoder, segment->size);
+        segment->number = td_unpack_number(&unpacker, INT64_MAX);
+        segment->salt = td_unpack_word(&unpacker);
+        segment->size = td_unpack_number(&unpacker, INT64_MAX);
+        segment->end = td_unpack_number(&unpacker, segment->size);
     }
-    return decoder.status;
+    return unpacker.status;
 }
 
 static td_status encode(const struct td_manifest *manifest, struct td_buffer *bytes,
                         td_error *error) {
-    td_encode_word(bytes, 0);
-    td_encode_number(bytes, manifest->snapshot.generation);
-    td_encode_word(bytes, manifest->snapshot.salt);
-    td_encode_signed(bytes, manifest->snapshot.time);
-    td_encode_number(bytes, manifest->start);
-    td_encode_number(bytes, manifest->next_number);
-    td_encode_number(bytes, manifest->count);
+    td_pack_word(bytes, 0);
+    td_pack_number(bytes, manifest->snapshot.generation);
+    td_pack_word(bytes, manifest->snapshot.salt);
+    td_pack_signed(bytes, manifest->snapshot.time);
+    td_pack_number(bytes, manifest->start);
+    td_pack_number(bytes, manifest->next_number);
+    td_pack_number(bytes, manifest->count);
     for (size_t i = 0; i < manifest->count; i++) {
         const struct td_segment *segment = &manifest->segments[i];
-        td_encode_number(bytes, segment->number);
-        td_encode_word(bytes, segment->salt);
-        td_encode_number(bytes, segment->size);
-        td_encode_number(bytes, segment->end);
+        td_pack_number(bytes, segment->number);
+        td_pack_word(bytes, segment->salt);
+        td_pack_number(bytes, segment->size);
+        td_pack_number(bytes, segment->end);
     }
     TD_TRY(td_buffer_check(bytes, error));
     memcpy(bytes->data, &(uint64_t){checksum(bytes)}, CHECKSUM_BYTES);

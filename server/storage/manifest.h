@@ -42,8 +42,6 @@ static inline uint64_t td_segment_span(const struct td_segment *segment) {
     return segment->end ? segment->end : segment->size;
 }
 
-uint64_t td_salt(void);
-
 // These two fill a zeroed manifest, which the caller finishes even after a failure.
 TD_MUST_CHECK td_status td_manifest_load(struct td_manifest *manifest,
                                          const struct td_file *directory, td_error *error);

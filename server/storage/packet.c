@@ -103,7 +103,7 @@ static td_status read_header(struct td_packet_reader *reader, uint64_t offset, u
     return is_valid ? TD_OK : TD_NOT_FOUND;
 }
 
-td_status td_packet_read(struct td_packet_reader *reader, struct td_decoder *decoder,
+td_status td_packet_read(struct td_packet_reader *reader, struct td_unpacker *unpacker,
                          td_error *error) {
     struct header header;
     const char *packet;
@@ -112,8 +112,8 @@ td_status td_packet_read(struct td_packet_reader *reader, struct td_decoder *dec
     TD_TRY(fetch(reader, reader->offset, filled, reader->size, &packet, error));
     if (XXH3_64bits(packet + HEADER_BYTES, header.length) != header.payload_checksum)
         return TD_NOT_FOUND;
-    decoder->at = packet + HEADER_BYTES;
-    decoder->end = packet + filled;
+    unpacker->at = packet + HEADER_BYTES;
+    unpacker->end = packet + filled;
     reader->offset += roundup(filled, TD_BLOCK);
     return TD_OK;
 }

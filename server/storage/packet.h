@@ -61,10 +61,10 @@ TD_MUST_CHECK td_status td_packet_reader_open(struct td_packet_reader *reader,
                                               uint64_t salt, td_error *error);
 void td_packet_reader_fini(struct td_packet_reader *reader);
 
-// Points the decoder to the payload at `offset`, and moves past it. Gives TD_NOT_FOUND, without a
+// Points the unpacker to the payload at `offset`, and moves past it. Gives TD_NOT_FOUND, without a
 // message, if there is no whole packet there.
-TD_MUST_CHECK td_status td_packet_read(struct td_packet_reader *reader, struct td_decoder *decoder,
-                                       td_error *error);
+TD_MUST_CHECK td_status td_packet_read(struct td_packet_reader *reader,
+                                       struct td_unpacker *unpacker, td_error *error);
 
 // Looks at each block from `offset` to `end` for a packet's header. Gives the highest `synced`
 // among them, or -1 if there is none.

@@ -7,7 +7,7 @@
 #include "server/storage/watermark.h"
 
 struct replay {
-    struct td_decoder decoder;
+    struct td_unpacker unpacker;
     const struct td_file *directory;
     const struct td_manifest *manifest;
     struct td_packet_reader reader;
@@ -23,8 +23,8 @@ static td_status enter(struct replay *replay, size_t index, td_error *error) {
                                  td_segment_name(segment->number).text, segment->salt, error);
 }
 
-static td_status next_packet(struct td_decoder *decoder, td_error *error) {
-    struct replay *replay = (struct replay *)decoder;
+static td_status next_packet(struct td_unpacker *unpacker, td_error *error) {
+    struct replay *replay = (struct replay *)unpacker;
     const struct td_manifest *manifest = replay->manifest;
     if (replay->reader.offset >= td_segment_span(&manifest->segments[replay->segment])) {
         replay->has_ended = replay->segment + 1 == manifest->count;
@@ -33,15 +33,15 @@ static td_status next_packet(struct td_decoder *decoder, td_error *error) {
         TD_TRY(enter(replay, replay->segment + 1, error));
     }
     replay->packet_offset = replay->reader.offset;
-    const td_status status = td_packet_read(&replay->reader, decoder, error);
+    const td_status status = td_packet_read(&replay->reader, unpacker, error);
     replay->has_ended = status == TD_NOT_FOUND;
     return status;
 }
 
-static td_status run_record(struct td_decoder *decoder, struct td_store *store, td_error *error) {
+static td_status run_record(struct td_unpacker *unpacker, struct td_store *store, td_error *error) {
     struct td_request request = {0};
     struct td_results results = {0};
-    td_status status = td_record_read(decoder, &request);
+    td_status status = td_record_read(unpacker, &request);
     if (status == TD_OK)
         status = td_store_execute(store, &request, (struct td_terms){.budget = TD_UNLIMITED},
                                   &results, error);
@@ -52,18 +52,18 @@ static td_status run_record(struct td_decoder *decoder, struct td_store *store, 
 
 static td_status run_records(struct replay *replay, struct td_store *store, struct td_log_end *end,
                              td_error *error) {
-    struct td_decoder *decoder = &replay->decoder;
+    struct td_unpacker *unpacker = &replay->unpacker;
     for (;; end->records++) {
-        if (decoder->at == decoder->end) {
+        if (unpacker->at == unpacker->end) {
             end->segment = replay->segment;
             end->offset = replay->reader.offset;
-            const td_status status = next_packet(decoder, error);
+            const td_status status = next_packet(unpacker, error);
             if (status != TD_OK)
                 return replay->has_ended ? TD_OK : status;
         }
         const struct td_file_name name = replay->reader.file.name;
         const uint64_t offset = replay->packet_offset;
-        const td_status status = run_record(decoder, store, error);
+        const td_status status = run_record(unpacker, store, error);
         end->is_torn = replay->has_ended;
         if (end->is_torn)
             return TD_OK;

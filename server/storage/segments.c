@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <sys/param.h>
 
+#include "core/entropy.h"
 #include "core/memory.h"
 #include "server/storage/thread.h"
 
@@ -68,7 +69,7 @@ static td_status fill(struct td_segments *segments, const struct td_file *file, 
 
 static td_status make_segment(struct td_segments *segments, struct td_manifest *manifest,
                               uint64_t size, td_error *error) {
-    const struct td_segment segment = {segments->next_number++, td_salt(), size};
+    const struct td_segment segment = {segments->next_number++, td_entropy(), size};
     struct td_file file;
     TD_TRY(td_file_open(&file, segments->directory, td_segment_name(segment.number).text,
                         O_WRONLY | O_CREAT | O_TRUNC | O_DIRECT, error));
@@ -230,7 +231,7 @@ static td_status rebase(struct td_segments *segments, struct td_manifest *next, 
     for (size_t i = obsolete; i < old->count; i++)
         next->segments[next->count++] = old->segments[i];
     for (size_t i = obsolete; i-- > 0 && wanted > 0;) {
-        const struct td_segment reused = {old->segments[i].number, td_salt(),
+        const struct td_segment reused = {old->segments[i].number, td_entropy(),
                                           old->segments[i].size};
         next->segments[next->count++] = reused;
         wanted -= MIN(wanted, reused.size);

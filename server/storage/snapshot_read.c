@@ -9,7 +9,7 @@
 #include "server/store/receipts.h"
 
 struct snapshot {
-    struct td_decoder state;
+    struct td_unpacker state;
     struct td_packet_reader reader;
     const struct td_file *directory;
     uint64_t generation;
@@ -20,9 +20,9 @@ struct snapshot {
     struct td_value value;
 };
 
-static td_status next_packet(struct td_decoder *decoder, td_error *error) {
-    struct td_packet_reader *reader = &((struct snapshot *)decoder)->reader;
-    const td_status status = td_packet_read(reader, decoder, error);
+static td_status next_packet(struct td_unpacker *unpacker, td_error *error) {
+    struct td_packet_reader *reader = &((struct snapshot *)unpacker)->reader;
+    const td_status status = td_packet_read(reader, unpacker, error);
     if (status != TD_NOT_FOUND)
         return status;
     return td_damaged(reader->file.name.text, reader->offset,
@@ -53,8 +53,8 @@ static td_status add_variable(struct snapshot *snapshot, const struct td_call *p
                               td_error *error) {
     const struct td_value value = put->operands[0].value;
     char name[TD_TEXT_SIZE];
-    td_decode_text(&snapshot->state, name);
-    const uint64_t version = td_decode_number(&snapshot->state, UINT64_MAX);
+    td_unpack_text(&snapshot->state, name);
+    const uint64_t version = td_unpack_number(&snapshot->state, UINT64_MAX);
     TD_TRY(snapshot->state.status);
     if (strcmp(name, put->store_as) != 0)
         return td_invalid(error, "the snapshot holds \"%s\" where its state file has \"%s\"",
@@ -86,7 +86,7 @@ static td_status read_part(struct snapshot *snapshot, uint64_t number, uint64_t 
         return td_out_of_memory(error, checksum_bytes);
     struct td_file file = {0};
     struct td_safetensors_reader part = {0};
-    td_decode_bytes(&snapshot->state, checksums, checksum_bytes);
+    td_unpack_bytes(&snapshot->state, checksums, checksum_bytes);
     td_status status = snapshot->state.status;
     if (status == TD_OK)
         status = td_file_open(&file, snapshot->directory,
@@ -106,7 +106,7 @@ static td_status read_all(struct snapshot *snapshot, uint64_t salt, td_error *er
     TD_TRY(td_packet_reader_open(&snapshot->reader, snapshot->directory,
                                  td_state_name(snapshot->generation).text, salt, error));
     TD_TRY(td_receipts_load(td_store_receipts(snapshot->store), &snapshot->state));
-    for (uint64_t number = 0, size; (size = td_decode_number(&snapshot->state, INT64_MAX)) > 0;)
+    for (uint64_t number = 0, size; (size = td_unpack_number(&snapshot->state, INT64_MAX)) > 0;)
         TD_TRY(read_part(snapshot, number++, size, error));
     TD_TRY(snapshot->state.status);
     return store_held(snapshot, error);

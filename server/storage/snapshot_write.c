@@ -90,13 +90,13 @@ static td_status write_chunks(const struct td_file *file, struct td_stream *stre
     const int allocated = fs->allocate(fs, file->descriptor, roundup(size, TD_BLOCK));
     if (allocated != -EOPNOTSUPP)
         TD_TRY(td_io_check(allocated, "allocate", file->name.text, error));
-    td_encode_number(description, size);
+    td_pack_number(description, size);
     for (size_t offset = 0; offset < size; offset += TD_SNAPSHOT_CHUNK) {
         const size_t bytes = MIN(size - offset, TD_SNAPSHOT_CHUNK);
         const size_t padded = roundup(bytes, TD_BLOCK);
         TD_TRY(td_stream_read(stream, chunk, bytes, error));
         memset(chunk + bytes, 0, padded - bytes);
-        td_encode_word(description, XXH3_64bits(chunk, bytes));
+        td_pack_word(description, XXH3_64bits(chunk, bytes));
         if (offset > 0 && offset % SYNC_EVERY == 0)
             TD_TRY(td_file_sync(file, error));
         TD_TRY(td_file_write(file, chunk, padded, offset, error));
@@ -128,8 +128,8 @@ static td_status write_file(const struct snapshot *snapshot, uint64_t number,
     td_file_close(&file);
     TD_TRY(status);
     for (size_t i = 0; i < count; i++) {
-        td_encode_text(description, variables[i].name);
-        td_encode_number(description, variables[i].version);
+        td_pack_text(description, variables[i].name);
+        td_pack_number(description, variables[i].version);
     }
     return td_buffer_check(description, error);
 }

@@ -5,6 +5,7 @@
 #include <time.h>
 #include <uv.h>
 
+#include "core/entropy.h"
 #include "core/memory.h"
 #include "server/log.h"
 #include "server/storage/recovery.h"
@@ -16,6 +17,8 @@
 
 // A snapshot is due when the log is this many times the size of the data, and at least this large.
 enum { GROWTH_FACTOR = 2, LEAST_GROWTH = 64 << 20 };
+
+enum { LEAST_OVERDRAFT = 16 << 20 };
 
 static const uint64_t second = 1000000000;
 
@@ -55,19 +58,12 @@ static bool has_changed(struct td_storage *storage) {
     return storage->has_unsaved_log || count_changes(storage) != storage->saved_changes;
 }
 
-static td_status pin_receipts(void *store, td_error *error) {
-    (void)error;
-    td_receipts_pin(td_store_receipts(store));
-    return TD_OK;
-}
-
 // Gives the address of the first record that the snapshot lacks.
 static td_status write_snapshot(struct td_storage *storage, struct td_snapshot_id id,
                                 uint64_t *address, td_error *error) {
     struct td_receipts *receipts = td_store_receipts(storage->store);
     struct td_listing listing = {0};
-    td_status status =
-        td_store_capture(storage->store, pin_receipts, storage->store, &listing, error);
+    td_status status = td_store_capture(storage->store, &listing, error);
     if (status == TD_OK)
         status = td_snapshot_write(&storage->directory.self, id, &listing, receipts,
                                    storage->buffer, error);
@@ -102,9 +98,12 @@ static td_status replace_snapshot(struct td_storage *storage, struct td_snapshot
 
 // Keeps `spare` bytes of the log's files for reuse. Needs `saving`.
 static td_status save(struct td_storage *storage, uint64_t spare, td_error *error) {
-    const struct td_snapshot_id id = {++storage->last_generation, td_salt(), time(NULL)};
+    const struct td_snapshot_id id = {++storage->last_generation, td_entropy(), time(NULL)};
     const uint64_t changes = count_changes(storage), began = uv_hrtime();
+    // Variables leave room for a snapshot, but requests may be using it.
+    td_memory_set_overdraft(LEAST_OVERDRAFT + td_memory_limit() / 8);
     const td_status status = replace_snapshot(storage, id, spare, error);
+    td_memory_set_overdraft(0);
     if (status != TD_OK) {
         storage->snapshot_failures++;
         td_error_prefix(error, "the snapshot failed: ");

@@ -6,6 +6,9 @@
 // Setting up a step costs about as much as moving this many bytes.
 enum { BYTES_PER_STEP = 8 << 10 };
 
+// What the log and snapshots set aside at start-up, at most.
+enum { STORAGE_BUFFER_BYTES = 6 << 20 };
+
 static td_status begin(struct td_transaction *transaction) {
     const struct td_request *request = transaction->request;
     struct td_results *results = transaction->results;
@@ -25,18 +28,10 @@ static td_status begin(struct td_transaction *transaction) {
     return TD_OK;
 }
 
-static bool has_receipt(const struct td_request *request) {
-    for (size_t i = 0; request->idempotency.key && i < request->count; i++) {
-        if (td_call_mutates(&request->calls[i]))
-            return true;
-    }
-    return false;
-}
-
 // A repeat takes its mutations' outputs from the receipt, and runs only its reads.
 static td_status claim_key(struct td_transaction *transaction) {
     const struct td_request *request = transaction->request;
-    if (!has_receipt(request))
+    if (!request->idempotency.key || !td_request_mutates(request))
         return TD_OK;
     TD_TRY(td_receipts_claim(transaction->store->receipts, &request->idempotency,
                              transaction->may_block, &transaction->claim, transaction->error));
@@ -47,47 +42,6 @@ static td_status claim_key(struct td_transaction *transaction) {
         transaction->steps[i].recalled = td_call_mutates(&request->calls[i]);
     return td_receipts_recall(&transaction->claim, request, transaction->results,
                               transaction->error);
-}
-
-// The variable that If-Match and ETag speak of: the first that the first call writes or gets.
-static const struct td_variable *tagged_variable(const struct td_transaction *transaction) {
-    const struct td_step *step = transaction->steps;
-    if (transaction->request->is_batch || transaction->request->count == 0 || step->recalled)
-        return NULL;
-    const bool own = step->call->op == &td_op_get || td_call_writes(step->call, 0);
-    const struct td_hold *hold = own ? step->holds[0] : step->target;
-    return hold ? hold->variable : NULL;
-}
-
-static void format_etag(const struct td_store *store, const struct td_variable *variable,
-                        char etag[TD_ETAG_SIZE]) {
-    const uint64_t words[] = {store->epoch, variable->state.stamp};
-    *etag++ = '"';
-    for (int digit = 0; digit < 32; digit++)
-        *etag++ = "0123456789abcdef"[words[digit / 16] >> (60 - digit % 16 * 4) & 15];
-    memcpy(etag, "\"", 2);
-}
-
-static td_status check_precondition(const struct td_transaction *transaction) {
-    const char *wanted = transaction->request->if_match;
-    const struct td_variable *variable = tagged_variable(transaction);
-    if (!wanted || transaction->claim.is_repeat)
-        return TD_OK;
-    if (!variable)
-        return td_invalid(transaction->error,
-                          "If-Match needs a variable's own route, or a single op that changes one");
-    if (!td_value_exists(variable->value))
-        return td_fail(transaction->error, TD_FAILED_PRECONDITION,
-                       "If-Match is %.80s, but there is no variable \"%s\"", wanted,
-                       variable->name);
-    char etag[TD_ETAG_SIZE];
-    format_etag(transaction->store, variable, etag);
-    const char *found = strstr(wanted, etag);
-    const bool weak = found && found > wanted && found[-1] == '/';
-    if (strcmp(wanted, "*") == 0 || (found && !weak))
-        return TD_OK;
-    return td_fail(transaction->error, TD_FAILED_PRECONDITION,
-                   "If-Match is %.80s, but the ETag of \"%s\" is %s", wanted, variable->name, etag);
 }
 
 static td_status preserve(struct td_transaction *transaction, size_t first, size_t end,
@@ -113,7 +67,7 @@ static void run(struct td_transaction *transaction, size_t first, size_t end) {
 // `*waiting` is the first step that has not run.
 static td_status prepare(struct td_transaction *transaction, size_t *waiting) {
     const struct td_request *request = transaction->request;
-    TD_TRY(check_precondition(transaction));
+    TD_TRY(td_etag_check(transaction));
     for (size_t i = 0; i < request->count; i++) {
         struct td_step *step = &transaction->steps[i];
         if (step->recalled)
@@ -143,26 +97,24 @@ static bool has_changes(const struct td_transaction *transaction) {
     return needs_receipt(transaction);
 }
 
-static bool has_grown(const struct td_hold *hold) {
-    const struct td_summary *before = &hold->variable->published_summary;
-    struct td_summary after;
-    td_value_summarize(hold->variable->value, &after);
-    return after.bytes > before->bytes || after.length > before->length ||
-           (after.dtype && !before->dtype);
-}
-
+// What is stored must leave room for requests now, and fit when it is loaded after a restart.
 static td_status check_headroom(const struct td_transaction *transaction) {
-    if (!transaction->terms.leaves_headroom || !td_memory_is_full())
-        return TD_OK;
-    for (size_t i = 0; i < transaction->hold_count; i++) {
-        const struct td_hold *hold = &transaction->holds[i];
-        if (hold->changed && has_grown(hold))
-            return td_fail(transaction->error, TD_RESOURCE_EXHAUSTED,
-                           "out of memory: storing \"%s\" would leave too little of --max-memory "
-                           "to serve requests",
-                           hold->variable->name);
+    ptrdiff_t growth = 0;
+    for (size_t i = 0; transaction->terms.leaves_headroom && i < transaction->hold_count; i++) {
+        const struct td_variable *variable = transaction->holds[i].variable;
+        if (transaction->holds[i].changed)
+            growth += (ptrdiff_t)(td_variable_footprint(variable) - variable->published_footprint);
     }
-    return TD_OK;
+    if (growth <= 0)
+        return TD_OK;
+    const size_t footprint = STORAGE_BUFFER_BYTES + transaction->store->table.footprint +
+                             (size_t)growth + td_receipts_stats(transaction->store->receipts).bytes;
+    if (MAX(footprint, td_memory_used()) <= td_memory_storable())
+        return TD_OK;
+    return td_fail(transaction->error, TD_RESOURCE_EXHAUSTED,
+                   "out of memory: storing %td more bytes would leave too little of --max-memory "
+                   "for requests and snapshots",
+                   growth);
 }
 
 // The last thing that can fail.
@@ -188,6 +140,7 @@ static void note_removal(struct td_store *store, uint64_t position) {
 static void commit(struct td_transaction *transaction, uint64_t position) {
     struct td_store *store = transaction->store;
     const uint64_t stamp = ++store->changes;
+    pthread_rwlock_rdlock(&store->publishing);
     for (size_t i = 0; i < transaction->hold_count; i++) {
         const struct td_hold *hold = &transaction->holds[i];
         struct td_variable *variable = hold->variable;
@@ -201,6 +154,7 @@ static void commit(struct td_transaction *transaction, uint64_t position) {
             note_removal(store, position);
         td_table_publish(&store->table, variable);
     }
+    pthread_rwlock_unlock(&store->publishing);
     if (needs_receipt(transaction))
         td_receipts_commit(store->receipts, &transaction->claim, position);
     transaction->results->position = MAX(transaction->results->position, position);
@@ -239,9 +193,7 @@ static td_status execute_locked(struct td_transaction *transaction) {
     run(transaction, waiting, transaction->request->count);
     if (changes)
         commit(transaction, position);
-    const struct td_variable *tagged = tagged_variable(transaction);
-    if (tagged && td_value_exists(tagged->value))
-        format_etag(transaction->store, tagged, transaction->results->etag);
+    td_etag_report(transaction);
     return TD_OK;
 }
 
@@ -270,7 +222,7 @@ td_status td_store_execute(struct td_store *store, struct td_request *request,
         .error = error,
     };
     const td_status status = execute(&transaction);
-    if (status > TD_WOULD_BLOCK && results->replayed)
+    if (td_status_is_failure(status) && results->replayed)
         td_error_prefix(error, "the changes were applied earlier, but ");
 
     // Whatever is slow to free is freed here, after the locks.

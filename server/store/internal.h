@@ -10,6 +10,8 @@ struct td_store {
     // Taken before any variable: for reading by whoever may create one, and for writing by whoever
     // needs the set of them to hold still.
     pthread_rwlock_t names;
+    // Taken for reading to publish a request's changes, and for writing to see them all or none.
+    pthread_rwlock_t publishing;
     struct td_lock_waits waits;
     struct td_receipts *receipts;
     struct td_journal *journal;

@@ -1,7 +1,9 @@
 // Many variables at once: listings, exports and snapshots.
+#include <stdlib.h>
 #include <sys/param.h>
 
 #include "server/store/internal.h"
+#include "server/store/receipts.h"
 
 struct survey {
     struct td_store *store;
@@ -45,37 +47,40 @@ static td_status add_all(const struct survey *survey, const enum td_view_kind *k
     return TD_OK;
 }
 
-static void end(const struct survey *survey) {
+static int by_name(const void *a, const void *b) {
+    return strcmp(((const struct td_output *)a)->name, ((const struct td_output *)b)->name);
+}
+
+static td_status end(const struct survey *survey, td_status status) {
+    struct td_listing *listing = survey->listing;
     for (size_t i = 0; i < survey->count; i++)
         td_table_release(&survey->store->table, survey->entries[i]);
+    if (status == TD_OK && listing->count > 1)
+        qsort(listing->variables, listing->count, sizeof *listing->variables, by_name);
+    return status;
 }
 
 td_status td_store_list(struct td_store *store, const char *prefix, struct td_listing *listing,
                         td_error *error) {
     struct survey survey = {store, listing};
+    pthread_rwlock_wrlock(&store->publishing);
     td_status status = begin(&survey, prefix, error);
     if (status == TD_OK)
         status = add_all(&survey, NULL, error);
-    end(&survey);
-    return status;
+    pthread_rwlock_unlock(&store->publishing);
+    return end(&survey, status);
 }
 
-struct at_rest {
-    td_status (*call)(void *context, td_error *error);
-    void *context;
-};
-
-static td_status freeze_locked(const struct survey *survey, const struct at_rest *at_rest,
-                               td_error *error) {
+// With every variable locked no change is under way, so the journal and the receipts agree with
+// them.
+static void cut_for_snapshot(const struct survey *survey) {
     struct td_journal *journal = survey->store->journal;
-    const enum td_view_kind kind = at_rest ? TD_VIEW_FIRM : TD_VIEW_YIELDING;
-    TD_TRY(add_all(survey, &kind, error));
-    if (at_rest && journal)
+    if (journal)
         survey->listing->position = journal->mark(journal);
-    return at_rest && at_rest->call ? at_rest->call(at_rest->context, error) : TD_OK;
+    td_receipts_pin(survey->store->receipts);
 }
 
-static td_status freeze_entries(const struct survey *survey, const struct at_rest *at_rest,
+static td_status freeze_entries(const struct survey *survey, enum td_view_kind kind,
                                 td_error *error) {
     struct td_lock_request *locks =
         td_arena_alloc(&survey->listing->arena, survey->count, sizeof *locks);
@@ -84,32 +89,31 @@ static td_status freeze_entries(const struct survey *survey, const struct at_res
     for (size_t i = 0; i < survey->count; i++)
         locks[i].lock = &survey->entries[i]->lock;
     TD_TRY(td_lock_all(locks, survey->count, true, &survey->store->waits));
-    const td_status status = freeze_locked(survey, at_rest, error);
+    const td_status status = add_all(survey, &kind, error);
+    if (status == TD_OK && kind == TD_VIEW_FIRM)
+        cut_for_snapshot(survey);
     td_unlock_all(locks, survey->count);
     return status;
 }
 
-static td_status freeze(struct td_store *store, const char *prefix, const struct at_rest *at_rest,
+static td_status freeze(struct td_store *store, const char *prefix, enum td_view_kind kind,
                         struct td_listing *listing, td_error *error) {
     struct survey survey = {store, listing};
     pthread_rwlock_wrlock(&store->names);
     td_status status = begin(&survey, prefix, error);
     if (status == TD_OK)
-        status = freeze_entries(&survey, at_rest, error);
+        status = freeze_entries(&survey, kind, error);
     pthread_rwlock_unlock(&store->names);
-    end(&survey);
-    return status;
+    return end(&survey, status);
 }
 
 td_status td_store_export(struct td_store *store, const char *prefix, struct td_listing *listing,
                           td_error *error) {
-    return freeze(store, prefix, NULL, listing, error);
+    return freeze(store, prefix, TD_VIEW_YIELDING, listing, error);
 }
 
-td_status td_store_capture(struct td_store *store,
-                           td_status (*at_rest)(void *context, td_error *error), void *context,
-                           struct td_listing *listing, td_error *error) {
-    return freeze(store, "", &(struct at_rest){at_rest, context}, listing, error);
+td_status td_store_capture(struct td_store *store, struct td_listing *listing, td_error *error) {
+    return freeze(store, "", TD_VIEW_FIRM, listing, error);
 }
 
 void td_listing_fini(struct td_listing *listing) {

@@ -22,7 +22,7 @@ static td_status allocate(size_t value_count, size_t body_bytes, struct td_recei
 
 static void adopt(struct td_receipt *receipt, size_t index, struct td_value value) {
     receipt->values[index] = value;
-    receipt->footprint += td_encoded_size(value);
+    receipt->footprint += td_packed_size(value);
 }
 
 void td_receipt_destroy(struct td_receipt *receipt) {
@@ -42,29 +42,29 @@ static int kept_outputs(const struct td_call *call) {
 static void pack_output(struct td_buffer *body, struct td_buffer *values,
                         const struct td_output *output) {
     const struct td_summary *summary = &output->summary;
-    td_encode_text(body, output->name);
-    td_encode_number(body, output->version);
-    td_encode_number(body, summary->dtype);
-    td_encode_number(body, summary->is_list);
-    td_encode_shape(body, &summary->shape);
-    td_encode_shard(body, &summary->shard);
-    td_encode_number(body, (uint64_t)summary->length);
-    td_encode_number(body, summary->bytes);
+    td_pack_text(body, output->name);
+    td_pack_number(body, output->version);
+    td_pack_number(body, summary->dtype);
+    td_pack_number(body, summary->is_list);
+    td_pack_shape(body, &summary->shape);
+    td_pack_shard(body, &summary->shard);
+    td_pack_number(body, (uint64_t)summary->length);
+    td_pack_number(body, summary->bytes);
     if (!output->name)
         td_buffer_add(values, &output->value, sizeof output->value);
 }
 
-static void unpack_output(struct td_decoder *body, struct td_arena *arena,
+static void unpack_output(struct td_unpacker *body, struct td_arena *arena,
                           struct td_output *output) {
     struct td_summary *summary = &output->summary;
-    output->name = td_decode_name(body, arena);
-    output->version = td_decode_number(body, UINT64_MAX);
-    summary->dtype = td_decode_dtype(body);
-    summary->is_list = td_decode_number(body, 1);
-    td_decode_shape(body, &summary->shape);
-    td_decode_shard(body, &summary->shard);
-    summary->length = (int64_t)td_decode_number(body, TD_MAX_LIST_LENGTH);
-    summary->bytes = td_decode_number(body, SIZE_MAX);
+    output->name = td_unpack_name(body, arena);
+    output->version = td_unpack_number(body, UINT64_MAX);
+    summary->dtype = td_unpack_dtype(body);
+    summary->is_list = td_unpack_number(body, 1);
+    td_unpack_shape(body, &summary->shape);
+    td_unpack_shard(body, &summary->shard);
+    summary->length = (int64_t)td_unpack_number(body, TD_MAX_LIST_LENGTH);
+    summary->bytes = td_unpack_number(body, SIZE_MAX);
 }
 
 static td_status assemble(const struct td_buffer *body, const struct td_buffer *values,
@@ -82,7 +82,7 @@ static td_status assemble(const struct td_buffer *body, const struct td_buffer *
 td_status td_receipt_create(const struct td_request *request, const struct td_results *results,
                             struct td_receipt **receipt, td_error *error) {
     struct td_buffer body = {0}, values = {0};
-    td_encode_number(&body, results->created);
+    td_pack_number(&body, results->created);
     for (size_t i = 0; i < request->count; i++) {
         for (int j = 0, count = kept_outputs(&request->calls[i]); j < count; j++)
             pack_output(&body, &values, &results->calls[i].outputs[j]);
@@ -96,10 +96,10 @@ td_status td_receipt_create(const struct td_request *request, const struct td_re
 td_status td_receipt_unpack(const struct td_receipt *receipt, const struct td_request *request,
                             struct td_results *results, td_error *error) {
     const char *start = body_of(receipt);
-    struct td_decoder body = {start, start + receipt->body_bytes, .error = error};
+    struct td_unpacker body = {start, start + receipt->body_bytes, .error = error};
     // A receipt rebuilt from the log took the first mutating call for the first call.
     results->created =
-        td_decode_number(&body, 1) && request->count > 0 && td_call_mutates(request->calls);
+        td_unpack_number(&body, 1) && request->count > 0 && td_call_mutates(request->calls);
     results->position = receipt->position;
     size_t taken = 0;
     for (size_t i = 0; i < request->count; i++) {
@@ -117,8 +117,8 @@ td_status td_receipt_write(const struct td_receipt *receipt, struct td_sink *sin
                            td_error *error) {
     struct td_buffer head = {0};
     td_encode_idempotency(&head, &receipt->idempotency);
-    td_encode_number(&head, receipt->value_count);
-    td_encode_number(&head, receipt->body_bytes);
+    td_pack_number(&head, receipt->value_count);
+    td_pack_number(&head, receipt->body_bytes);
     td_buffer_add(&head, body_of(receipt), receipt->body_bytes);
     const td_status status = td_buffer_check(&head, error);
     if (status == TD_OK) {
@@ -130,18 +130,18 @@ td_status td_receipt_write(const struct td_receipt *receipt, struct td_sink *sin
     return status;
 }
 
-td_status td_receipt_read(struct td_decoder *decoder, struct td_receipt **receipt) {
-    const size_t value_count = td_decode_number(decoder, UINT32_MAX);
-    const size_t body_bytes = td_decode_number(decoder, PTRDIFF_MAX);
+td_status td_receipt_read(struct td_unpacker *unpacker, struct td_receipt **receipt) {
+    const size_t value_count = td_unpack_number(unpacker, UINT32_MAX);
+    const size_t body_bytes = td_unpack_number(unpacker, PTRDIFF_MAX);
     struct td_receipt *loaded;
-    TD_TRY(decoder->status);
-    TD_TRY(allocate(value_count, body_bytes, &loaded, decoder->error));
-    td_decode_bytes(decoder, body_of(loaded), body_bytes);
+    TD_TRY(unpacker->status);
+    TD_TRY(allocate(value_count, body_bytes, &loaded, unpacker->error));
+    td_unpack_bytes(unpacker, body_of(loaded), body_bytes);
     for (size_t i = 0; i < value_count; i++)
-        adopt(loaded, i, td_decode_value(decoder));
-    if (decoder->status == TD_OK)
+        adopt(loaded, i, td_unpack_value(unpacker));
+    if (unpacker->status == TD_OK)
         *receipt = loaded;
     else
         td_receipt_destroy(loaded);
-    return decoder->status;
+    return unpacker->status;
 }

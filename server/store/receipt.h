@@ -40,4 +40,4 @@ TD_MUST_CHECK td_status td_receipt_write(const struct td_receipt *receipt, struc
                                          td_error *error);
 
 // Reads what follows a receipt's idempotency.
-TD_MUST_CHECK td_status td_receipt_read(struct td_decoder *decoder, struct td_receipt **receipt);
+TD_MUST_CHECK td_status td_receipt_read(struct td_unpacker *unpacker, struct td_receipt **receipt);

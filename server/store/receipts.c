@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <pthread.h>
 #include <sys/param.h>
-#include <sys/random.h>
 #include <utlist.h>
 
+#include "core/entropy.h"
 #include "server/store/hash.h"
 #include "server/store/receipt.h"
 
@@ -43,10 +43,9 @@ struct td_receipts {
 
 struct td_receipts *td_receipts_create(void) {
     struct td_receipts *receipts = td_calloc(1, sizeof *receipts);
-    if (!receipts || getentropy(&receipts->seed, sizeof receipts->seed) != 0) {
-        td_free(receipts);
+    if (!receipts)
         return NULL;
-    }
+    receipts->seed = td_entropy();
     pthread_mutex_init(&receipts->lock, NULL);
     pthread_cond_init(&receipts->released, NULL);
     return receipts;
@@ -272,15 +271,15 @@ td_status td_receipts_save(struct td_receipts *receipts, int64_t now, struct td_
     return TD_OK;
 }
 
-td_status td_receipts_load(struct td_receipts *receipts, struct td_decoder *decoder) {
+td_status td_receipts_load(struct td_receipts *receipts, struct td_unpacker *unpacker) {
     for (;;) {
         char key[TD_TEXT_SIZE];
-        const struct td_idempotency idempotency = td_decode_idempotency(decoder, key);
-        if (decoder->status != TD_OK || !idempotency.key)
-            return decoder->status;
+        const struct td_idempotency idempotency = td_decode_idempotency(unpacker, key);
+        if (unpacker->status != TD_OK || !idempotency.key)
+            return unpacker->status;
         struct td_claim claim = {0};
-        TD_TRY(td_receipts_claim(receipts, &idempotency, true, &claim, decoder->error));
-        const td_status status = td_receipt_read(decoder, &claim.receipt);
+        TD_TRY(td_receipts_claim(receipts, &idempotency, true, &claim, unpacker->error));
+        const td_status status = td_receipt_read(unpacker, &claim.receipt);
         if (status == TD_OK) {
             address(&claim, &idempotency);
             td_receipts_commit(receipts, &claim, 0);

@@ -59,7 +59,8 @@ TD_MUST_CHECK td_status td_receipts_save(struct td_receipts *receipts, int64_t n
                                          struct td_sink *sink, td_error *error);
 
 // Adds the receipts that td_receipts_save wrote. Call it while replaying.
-TD_MUST_CHECK td_status td_receipts_load(struct td_receipts *receipts, struct td_decoder *decoder);
+TD_MUST_CHECK td_status td_receipts_load(struct td_receipts *receipts,
+                                         struct td_unpacker *unpacker);
 
 struct td_receipts_stats {
     uint64_t keys;

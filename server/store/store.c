@@ -1,5 +1,4 @@
-#include <sys/random.h>
-
+#include "core/entropy.h"
 #include "server/store/internal.h"
 #include "server/store/receipts.h"
 
@@ -9,8 +8,10 @@ struct td_store *td_store_create(void) {
         return NULL;
     td_table_init(&store->table);
     td_lock_init(&store->names);
+    td_lock_init(&store->publishing);
     store->receipts = td_receipts_create();
-    if (store->receipts && getentropy(&store->epoch, sizeof store->epoch) == 0)
+    store->epoch = td_entropy();
+    if (store->receipts)
         return store;
     td_store_destroy(store);
     return NULL;
@@ -20,6 +21,7 @@ void td_store_destroy(struct td_store *store) {
     if (!store)
         return;
     td_receipts_destroy(store->receipts);
+    pthread_rwlock_destroy(&store->publishing);
     pthread_rwlock_destroy(&store->names);
     td_table_fini(&store->table);
     td_free(store);

@@ -36,7 +36,7 @@ struct td_terms {
     // With a limited budget the executor also waits for no lock or disk: it gives TD_WOULD_BLOCK.
     struct td_budget budget;
     size_t max_result_bytes; // of the data copied into the results; 0 for no limit
-    bool leaves_headroom;    // variables may not grow once td_memory_is_full
+    bool leaves_headroom;    // variables may not grow past td_memory_storable
     bool as_text;            // the results will be JSON, which is larger and slower to make
     bool streams;            // a large variable's data may come as a source
 };
@@ -64,12 +64,9 @@ TD_MUST_CHECK td_status td_store_list(struct td_store *store, const char *prefix
 TD_MUST_CHECK td_status td_store_export(struct td_store *store, const char *prefix,
                                         struct td_listing *listing, td_error *error);
 
-// The same for a snapshot: every variable, and `position` is the journal's mark. If memory runs
-// out it is the writers that are refused. `at_rest` is called at that same moment, while no change
-// is under way, and must be quick.
-TD_MUST_CHECK td_status td_store_capture(struct td_store *store,
-                                         td_status (*at_rest)(void *context, td_error *error),
-                                         void *context, struct td_listing *listing,
+// The same for a snapshot: every variable, with `position` the journal's mark, and the receipts
+// pinned at that moment. If memory runs out it is the writers that are refused.
+TD_MUST_CHECK td_status td_store_capture(struct td_store *store, struct td_listing *listing,
                                          td_error *error);
 
 void td_listing_fini(struct td_listing *listing);

@@ -1,7 +1,5 @@
 #include "server/store/table.h"
 
-#include <stdlib.h>
-
 #include "server/store/locks.h"
 
 void td_table_init(struct td_table *table) {
@@ -81,10 +79,6 @@ void td_table_release(struct td_table *table, struct td_variable *variable) {
         destroy_entry(variable);
 }
 
-static int by_name(const void *a, const void *b) {
-    return strcmp((*(struct td_variable *const *)a)->name, (*(struct td_variable *const *)b)->name);
-}
-
 td_status td_table_acquire_all(struct td_table *table, const char *prefix, struct td_arena *arena,
                                struct td_variable ***variables, size_t *count, td_error *error) {
     const size_t length = strlen(prefix);
@@ -102,9 +96,16 @@ td_status td_table_acquire_all(struct td_table *table, const char *prefix, struc
     pthread_rwlock_unlock(&table->lock);
     if (!found)
         return td_out_of_memory(error, entries * slot);
-    qsort(found, *count, slot, by_name);
     *variables = found;
     return TD_OK;
+}
+
+size_t td_variable_footprint(const struct td_variable *variable) {
+    enum { IN_SNAPSHOT = sizeof(struct td_output) + 256 };
+    if (!td_value_exists(variable->value))
+        return 0;
+    return td_value_footprint(variable->value) + sizeof *variable + IN_SNAPSHOT +
+           2 * (size_t)variable->hh.keylen;
 }
 
 void td_table_publish(struct td_table *table, struct td_variable *variable) {
@@ -116,8 +117,12 @@ void td_table_publish(struct td_table *table, struct td_variable *variable) {
     td_value_summarize(variable->value, summary);
     variable->published_state = variable->state;
     pthread_mutex_unlock(&variable->mutex);
-    if (summary->bytes != bytes)
+    const size_t footprint = td_variable_footprint(variable);
+    if (footprint != variable->published_footprint || summary->bytes != bytes) {
         table->bytes += summary->bytes - bytes;
+        table->footprint += footprint - variable->published_footprint;
+        variable->published_footprint = footprint;
+    }
     if (exists != existed) {
         table->variables += (uint64_t)(exists - existed);
         variable->users += (size_t)(exists - existed);

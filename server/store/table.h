@@ -24,6 +24,7 @@ struct td_variable {
     pthread_mutex_t mutex;
     struct td_summary published_summary;
     struct td_variable_state published_state;
+    size_t published_footprint;
 
     atomic_size_t users; // plus one while the variable exists
     UT_hash_handle hh;
@@ -35,6 +36,7 @@ struct td_table {
     struct td_variable *entries;
     atomic_uint_fast64_t variables;
     atomic_uint_fast64_t bytes;
+    atomic_size_t footprint;
 };
 
 void td_table_init(struct td_table *table);
@@ -44,11 +46,14 @@ void td_table_fini(struct td_table *table);
 struct td_variable *td_table_acquire(struct td_table *table, const char *name);
 void td_table_release(struct td_table *table, struct td_variable *variable);
 
-// Acquires every entry whose name starts with `prefix`, and gives them sorted by name.
+// Acquires every entry whose name starts with `prefix`.
 TD_MUST_CHECK td_status td_table_acquire_all(struct td_table *table, const char *prefix,
                                              struct td_arena *arena,
                                              struct td_variable ***variables, size_t *count,
                                              td_error *error);
+
+// td_value_footprint, with the entry and its share of a snapshot. Needs the variable's lock.
+size_t td_variable_footprint(const struct td_variable *variable);
 
 // Makes a finished change known. Needs the variable's write lock.
 void td_table_publish(struct td_table *table, struct td_variable *variable);

@@ -66,6 +66,12 @@ void td_holds_release(struct td_transaction *transaction);
 // Counts one write, remembering how the variable was before the first.
 void td_hold_change(struct td_hold *hold);
 
+// etag.c
+
+// Both need the locks.
+TD_MUST_CHECK td_status td_etag_check(const struct td_transaction *transaction);
+void td_etag_report(const struct td_transaction *transaction);
+
 // bind.c
 
 // Reads the step's untyped numbers in the dtype that they are likely to need, so that no lock is

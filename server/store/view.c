@@ -7,7 +7,7 @@
 #include "core/memory.h"
 
 enum {
-    LINE = 64,
+    LINE = TD_CACHE_LINE,
     CHUNK_LINES = 4096,
     CHUNK = LINE * CHUNK_LINES,
     PAGE_LINES = 62, // so that a page takes about 4 KiB

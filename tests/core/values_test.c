@@ -63,7 +63,7 @@ START_TEST(an_edit_is_reverted_whole) {
     assert_ok(td_list_copy(list, &copy, &error));
     td_list_revert(list, edit);
     td_list_edit_destroy(edit);
-    ck_assert(list->length == 1 && list->bytes == 8 && !list->elements[4]);
+    ck_assert(list->length == 1 && list->bytes == 8 && list->capacity == 1);
     assert_tensor(list->elements[0], VECTOR(1));
     assert_tensor(copy->elements[4], VECTOR(3));
     td_list_unref(list);

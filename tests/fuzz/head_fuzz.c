@@ -37,9 +37,9 @@ int MHD_get_connection_values(struct MHD_Connection *connection, enum MHD_ValueK
 
 static void check_access(const struct td_head *head) {
     char tokens[] = "secret";
-    const char *authorization = head->headers[TD_AUTHORIZATION];
+    const char *authorization = head->headers[TD_HEADER_AUTHORIZATION];
     const struct td_access unguarded = {.loopback = true}, guarded = {{tokens, sizeof tokens}};
-    const char *host = head->headers[TD_HOST], *origin = head->headers[TD_ORIGIN];
+    const char *host = head->headers[TD_HEADER_HOST], *origin = head->headers[TD_HEADER_ORIGIN];
     accepted(td_access_check_origin(&unguarded, host, origin, &error));
     accepted(td_access_check_origin(&guarded, host, origin, &error));
     if (accepted(td_access_check_token(&guarded, authorization, &error)))

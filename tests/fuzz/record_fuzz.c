@@ -4,9 +4,9 @@
 #include "support/trial.h"
 
 void fuzz_one(const char *text, size_t length) {
-    struct td_decoder decoder = {text, text + length, .error = &error};
+    struct td_unpacker unpacker = {text, text + length, .error = &error};
     struct td_request request = {0};
-    try_request(td_record_read(&decoder, &request), &request);
+    try_request(td_record_read(&unpacker, &request), &request);
 }
 
 // A record holds what the executor made of its operands, so the example is run first.

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from support import JSON, SAFETENSORS, assert_same
-from support.wire import unpack_safetensors
+from support.wire import pack_safetensors, unpack_safetensors
 
 CLIENTS = 8
 
@@ -121,3 +121,17 @@ def test_variables_may_come_and_go_under_ops(server):
             assert client.delete(a).status in (204, 404)
 
     together(server, churn)
+
+
+def test_a_listing_never_shows_half_an_import(server):
+    body = pack_safetensors({f"v{i}": np.zeros(1) for i in range(300)})
+
+    def import_or_list(client, number):
+        for _ in range(30):
+            if number < 2:
+                client.request("POST", "/v1/import?if_exists=replace", body).ok()
+            else:
+                versions = [entry["version"] for entry in client.listing()]
+                assert versions in ([], versions[:1] * 300)
+
+    together(server, import_or_list)

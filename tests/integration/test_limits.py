@@ -4,11 +4,10 @@ import contextlib
 import http.client
 import json
 import socket
-import time
 
 import numpy as np
 import pytest
-from support import NPY, SAFETENSORS
+from support import NPY, SAFETENSORS, wait_until
 from support.wire import pack_safetensors
 
 MIB = 1 << 20
@@ -28,19 +27,6 @@ def exchange(server, text):
     with socket.create_connection(server.address, 60) as connection:
         connection.sendall(text)
         return read_reply(connection)
-
-
-def metric(client, name):
-    lines = client.request("GET", "/metrics").body.decode().splitlines()
-    return next(float(line.split()[1]) for line in lines if line.startswith(name + " "))
-
-
-def wait_until(condition):
-    for _ in range(1200):
-        if condition():
-            return
-        time.sleep(0.05)
-    pytest.fail("the condition never held")
 
 
 @pytest.mark.parametrize("size", [2000, 64 * MIB])
@@ -151,7 +137,7 @@ def test_a_full_server_refuses_and_recovers(start_server):
         assert len(client.listing()) == count
         client.delete("v0").ok()
         client.put("again", zeros(2 * MIB)).ok()
-        assert metric(client, "tensord_memory_used_bytes") <= 33 * MIB
+        assert client.metrics()["tensord_memory_used_bytes"] <= 33 * MIB
 
 
 def test_keeping_a_variable_needs_no_room_for_a_second(start_server):
@@ -205,7 +191,7 @@ def test_abandoned_transfers_give_their_memory_back(start_server):
     server = start_server("--timeout", "1")
     with server.client() as client:
         client.put("w", zeros(64 * MIB)).ok()
-        before = metric(client, "tensord_memory_used_bytes")
+        before = client.metrics()["tensord_memory_used_bytes"]
     starts = [
         b"POST /v1/batch HTTP/1.1\r\nHost: localhost\r\nContent-Length: 50000000\r\n\r\n{",
         b"GET /v1/variables/w HTTP/1.1\r\nHost: localhost\r\n\r\n",
@@ -214,8 +200,8 @@ def test_abandoned_transfers_give_their_memory_back(start_server):
 
     def is_back():
         with server.client() as client:
-            alone = metric(client, "tensord_connections") == 1
-            return alone and metric(client, "tensord_memory_used_bytes") < before + MIB
+            alone = client.metrics()["tensord_connections"] == 1
+            return alone and client.metrics()["tensord_memory_used_bytes"] < before + MIB
 
     with contextlib.ExitStack() as stack:
         for start in starts:
@@ -237,3 +223,53 @@ def test_abandoned_transfers_give_their_memory_back(start_server):
 def test_unclear_framing_is_refused(server, headers):
     text = b"POST /v1/batch HTTP/1.1\r\nHost: localhost\r\n" + headers + b'\r\n{"ops": []}'
     assert exchange(server, text)[0] == 400
+
+
+def fill_with_scalars(client):
+    for first in range(0, 10**6, 500):
+        body = pack_safetensors({f"v{i}": np.float32(i) for i in range(first, first + 500)})
+        if client.request("POST", "/v1/import", body).status == 507:
+            return
+
+
+def fill_with_shared_elements(client):
+    client.put("w", zeros(4, MIB)).ok()
+    client.op("TensorListFromTensor", tensor="w", store_as="list").ok()
+    for i in range(20):
+        client.op("TensorListPushBack", input_handle="list", tensor=1, store_as=f"copy{i}")
+
+
+def fill_with_unset_elements(client):
+    for i in range(40):
+        reserve = {"element_dtype": "int8", "num_elements": 100_000, "store_as": f"list{i}"}
+        client.op("TensorListReserve", **reserve)
+
+
+def fill_with_one_element(client):
+    element = {"elements": [np.ones(20 * MIB, np.uint8)], "element_dtype": "uint8"}
+    client.put("list", element).ok()
+
+
+@pytest.mark.parametrize("durability", ["snapshot", "sync"])
+@pytest.mark.parametrize(
+    "fill",
+    [fill_with_scalars, fill_with_shared_elements, fill_with_unset_elements, fill_with_one_element],
+)
+def test_a_full_server_restarts_under_the_same_limit(start_server, tmp_path, fill, durability):
+    flags = ["--max-memory", "32M", "--data-dir", tmp_path, "--durability", durability]
+    server = start_server(*flags)
+    with server.client(SAFETENSORS) as client:
+        fill(client)
+        before = client.listing()
+    assert before
+    assert server.stop() == 0
+    with start_server(*flags).client() as client:
+        assert client.listing() == before
+
+
+def test_a_refused_list_edit_gives_its_memory_back(start_server):
+    with start_server("--max-memory", "128M").client() as client:
+        client.put("list", {"element_dtype": "int8", "elements": []}).ok()
+        far = {"index": 16_000_000, "item": 1, "resize_if_index_out_of_bounds": True}
+        client.op("TensorListSetItem", input_handle="list", **far).error(507)
+        client.put("w", zeros(100 * MIB)).ok()

@@ -22,10 +22,10 @@ static const struct {
 };
 
 START_TEST(refuses_a_call_that_the_executor_would_trip_on) {
-    struct td_decoder decoder = {records[_i].bytes, records[_i].bytes + records[_i].length,
-                                 .error = &error};
+    struct td_unpacker unpacker = {records[_i].bytes, records[_i].bytes + records[_i].length,
+                                   .error = &error};
     struct td_request request = {0};
-    assert_fails(td_record_read(&decoder, &request), TD_INVALID_ARGUMENT, records[_i].message);
+    assert_fails(td_record_read(&unpacker, &request), TD_INVALID_ARGUMENT, records[_i].message);
     td_request_fini(&request);
 }
 

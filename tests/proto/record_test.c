@@ -96,8 +96,8 @@ static struct td_buffer encode(const struct td_request *request) {
 
 static td_status decode(const char *data, size_t bytes, struct td_request *request) {
     struct trickle trickle = trickle_of(data, bytes);
-    TD_TRY(td_record_read(&trickle.decoder, request));
-    ck_assert_ptr_eq(trickle.decoder.at, trickle.limit);
+    TD_TRY(td_record_read(&trickle.unpacker, request));
+    ck_assert_ptr_eq(trickle.unpacker.at, trickle.limit);
     return TD_OK;
 }
 
@@ -170,13 +170,13 @@ START_TEST(numbers_keep_their_extremes_and_their_bounds) {
     static const int64_t numbers[] = {0, -1, 63, 64, -64, -65, INT64_MAX, INT64_MIN};
     struct td_buffer bytes = {0};
     for (int i = 0; i < 8; i++)
-        td_encode_signed(&bytes, numbers[i]);
-    td_encode_number(&bytes, 300);
+        td_pack_signed(&bytes, numbers[i]);
+    td_pack_number(&bytes, 300);
     struct trickle trickle = trickle_of(bytes.data, bytes.length);
     for (int i = 0; i < 8; i++)
-        ck_assert(td_decode_signed(&trickle.decoder) == numbers[i]);
-    ck_assert_uint_eq(td_decode_number(&trickle.decoder, 299), 0);
-    assert_fails(trickle.decoder.status, TD_INVALID_ARGUMENT, "above 299");
+        ck_assert(td_unpack_signed(&trickle.unpacker) == numbers[i]);
+    ck_assert_uint_eq(td_unpack_number(&trickle.unpacker, 299), 0);
+    assert_fails(trickle.unpacker.status, TD_INVALID_ARGUMENT, "above 299");
     td_buffer_fini(&bytes);
 }
 END_TEST

@@ -4,6 +4,7 @@
 #include "proto/checkpoint.h"
 #include "proto/decode.h"
 #include "proto/encode.h"
+#include "server/store/receipts.h"
 #include "server/store/store.h"
 #include "support/suite.h"
 
@@ -113,7 +114,7 @@ static void fail_each_allocation(enum route route, const struct td_buffer *text)
     for (first_to_fail = 1, allocations = 0; first_to_fail - 1 <= allocations; first_to_fail++) {
         struct td_listing snapshot = {0};
         create_store();
-        assert_ok(td_store_capture(store, NULL, NULL, &snapshot, &error));
+        assert_ok(td_store_capture(store, &snapshot, &error));
         allocations = 0;
         td_memory_set_gate(allow);
         const td_status status = submit(route, "new", text);
@@ -125,6 +126,7 @@ static void fail_each_allocation(enum route route, const struct td_buffer *text)
         }
         assert_same(read_state(true), &after);
         assert_same(drain(&snapshot, true), &before);
+        td_receipts_unpin(td_store_receipts(store));
         td_store_destroy(store);
         ck_assert_uint_eq(td_memory_used(), used);
     }

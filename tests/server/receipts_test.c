@@ -128,7 +128,7 @@ static void reload(int64_t now) {
     set_up();
     struct trickle trickle = trickle_of(saved.bytes.data, saved.bytes.length);
     td_receipts_set_replaying(receipts, true);
-    assert_ok(td_receipts_load(receipts, &trickle.decoder));
+    assert_ok(td_receipts_load(receipts, &trickle.unpacker));
     td_receipts_set_replaying(receipts, false);
     td_buffer_fini(&saved.bytes);
 }

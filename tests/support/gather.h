@@ -1,4 +1,4 @@
-// A sink that gathers its bytes, and a decoder that reads them back a few at a time.
+// A sink that gathers its bytes, and a unpacker that reads them back a few at a time.
 #pragma once
 
 #include <sys/param.h>
@@ -16,14 +16,14 @@ static inline void gather(struct td_sink *sink, const void *data, size_t bytes) 
 }
 
 struct trickle {
-    struct td_decoder decoder;
+    struct td_unpacker unpacker;
     const char *limit;
 };
 
-static inline td_status drip(struct td_decoder *decoder, td_error *problem) {
-    const char *limit = ((struct trickle *)decoder)->limit;
-    decoder->end += MIN(3, limit - decoder->end);
-    return decoder->at < limit ? TD_OK : td_invalid(problem, "no more bytes");
+static inline td_status drip(struct td_unpacker *unpacker, td_error *problem) {
+    const char *limit = ((struct trickle *)unpacker)->limit;
+    unpacker->end += MIN(3, limit - unpacker->end);
+    return unpacker->at < limit ? TD_OK : td_invalid(problem, "no more bytes");
 }
 
 static inline struct trickle trickle_of(const char *data, size_t bytes) {

@@ -34,15 +34,15 @@ static struct td_buffer state_of(struct td_store *store) {
     require_ok(td_store_export(store, "", &listing, &error));
     for (size_t i = 0; i < listing.count; i++) {
         const struct td_output *variable = &listing.variables[i];
-        td_encode_text(&state, variable->name);
-        td_encode_number(&state, variable->version);
+        td_pack_text(&state, variable->name);
+        td_pack_number(&state, variable->version);
         if (!variable->source) {
             td_sink_value(&(struct buffer_sink){{write_to_buffer}, &state}.sink, variable->value);
             continue;
         }
-        td_encode_number(&state, variable->summary.dtype);
-        td_encode_shard(&state, &variable->summary.shard);
-        td_encode_shape(&state, &variable->summary.shape);
+        td_pack_number(&state, variable->summary.dtype);
+        td_pack_shard(&state, &variable->summary.shard);
+        td_pack_shape(&state, &variable->summary.shape);
         char *room = td_buffer_reserve(&state, variable->summary.bytes);
         require_ok(variable->source->read(variable->source, room, variable->summary.bytes, &error));
         state.length += variable->summary.bytes;
@@ -165,11 +165,11 @@ void trial_fini(struct trial *trial) {
 
 static void replay(struct trial *trial) {
     const struct td_buffer *record = &trial->record;
-    struct td_decoder decoder = {record->data, record->data + record->length, .error = &error};
+    struct td_unpacker unpacker = {record->data, record->data + record->length, .error = &error};
     struct td_request request = {0};
     struct td_results results = {0};
-    require_ok(td_record_read(&decoder, &request));
-    require(decoder.at == decoder.end);
+    require_ok(td_record_read(&unpacker, &request));
+    require(unpacker.at == unpacker.end);
     require_ok(td_store_execute(trial->replica, &request, (struct td_terms){TD_UNLIMITED}, &results,
                                 &error));
     td_results_fini(&results);

@@ -57,6 +57,7 @@ struct td_loop {
     struct td_exchange *waiting; // for the log
     atomic_bool awaits_disk;
     uint64_t drain_deadline;
+    bool stopped; // libuv still finishes its turn, in which no request may start
 };
 
 struct td_http {
