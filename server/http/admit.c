@@ -14,7 +14,7 @@ static td_status begin_fingerprint(struct td_exchange *exchange) {
         return TD_OK;
     exchange->fingerprint = XXH3_createState();
     if (!exchange->fingerprint)
-        return td_out_of_memory(&exchange->error, sizeof(XXH3_state_t));
+        return td_out_of_memory(&exchange->error, sizeof *exchange);
     XXH3_128bits_reset(exchange->fingerprint);
     add_to_fingerprint(exchange, exchange->route->label);
     add_to_fingerprint(exchange, exchange->name);

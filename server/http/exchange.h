@@ -8,9 +8,7 @@
 //   reply    It is handed to libmicrohttpd, which reads its data from the results.
 #pragma once
 
-#define XXH_STATIC_LINKING_ONLY
-#include <xxhash.h>
-
+#include "server/checksum.h"
 #include "server/http/head.h"
 #include "server/http/internal.h"
 #include "server/http/upload.h"

@@ -42,7 +42,9 @@ struct td_loop {
     uv_loop_t uv;
     struct MHD_Daemon *daemon;
     uv_poll_t events; // on the daemon's epoll descriptor
-    uv_idle_t unfinished;
+    uv_idle_t idle; // keeps the loop from sleeping
+    bool unfinished; // the daemon has more to do without a new event
+    uint64_t last_busy; // in nanoseconds
     uv_timer_t sweep;
     uv_async_t wake;
 

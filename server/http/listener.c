@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <netdb.h>
+#include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,6 +42,9 @@ td_status td_listener_open(struct td_listener *listener, const char *scheme, td_
         bind(fd, address, listener->address_length) != 0 || listen(fd, SOMAXCONN) != 0 ||
         getsockname(fd, address, &listener->address_length) != 0)
         return td_fail(error, TD_UNAVAILABLE, "cannot listen on %s: %s", text, strerror(errno));
+    // Loopback has no congestion, and a default that paces packets, such as BBR, only slows it.
+    if (td_address_is_loopback(&listener->address))
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
     snprintf(listener->url, sizeof listener->url, "%s://%s", scheme,
              td_address_format(&listener->address, text));
     return TD_OK;

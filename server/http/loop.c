@@ -1,10 +1,12 @@
 // One libuv loop, driving one libmicrohttpd daemon through its epoll descriptor.
 #include <limits.h>
+#include <sched.h>
 #include <sys/param.h>
 
 #include "server/http/exchange.h"
 
 enum {
+    LOOKOUT_NANOSECONDS = 300000,
     SWEEP_MILLISECONDS = 250,
     // Container runtimes kill after ten seconds, and the last snapshot needs time too.
     DRAIN_MILLISECONDS = 5000,
@@ -19,19 +21,30 @@ static void stop_if_drained(struct td_loop *loop) {
     }
 }
 
-static void on_unfinished(uv_idle_t *idle) {
-    td_loop_pump(idle->loop->data);
+static void on_idle(uv_idle_t *idle) {
+    struct td_loop *loop = idle->loop->data;
+    if (loop->unfinished)
+        td_loop_pump(loop);
+    else if (uv_hrtime() - loop->last_busy < LOOKOUT_NANOSECONDS)
+        sched_yield();
+    else
+        uv_idle_stop(idle);
 }
 
+// Waking a sleeping core takes longer than serving a small request. So while events follow each
+// other closely the loop looks out for the next, giving way to any other thread that can run.
 void td_loop_pump(struct td_loop *loop) {
     MHD_UNSIGNED_LONG_LONG wait;
     if (loop->stopped)
         return;
+    const bool brisk = uv_hrtime() - loop->last_busy < LOOKOUT_NANOSECONDS;
     MHD_run(loop->daemon);
-    if (MHD_get_timeout(loop->daemon, &wait) == MHD_YES && wait == 0)
-        uv_idle_start(&loop->unfinished, on_unfinished);
+    loop->last_busy = uv_hrtime();
+    loop->unfinished = MHD_get_timeout(loop->daemon, &wait) == MHD_YES && wait == 0;
+    if (loop->unfinished || brisk)
+        uv_idle_start(&loop->idle, on_idle);
     else
-        uv_idle_stop(&loop->unfinished);
+        uv_idle_stop(&loop->idle);
     stop_if_drained(loop);
 }
 
@@ -112,7 +125,7 @@ td_status td_loop_init(struct td_loop *loop, struct td_http *http, size_t index,
     const int epoll = MHD_get_daemon_info(loop->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
     uv_poll_init(&loop->uv, &loop->events, epoll);
     uv_poll_start(&loop->events, UV_READABLE, on_events);
-    uv_idle_init(&loop->uv, &loop->unfinished);
+    uv_idle_init(&loop->uv, &loop->idle);
     uv_timer_init(&loop->uv, &loop->sweep);
     uv_timer_start(&loop->sweep, on_sweep, SWEEP_MILLISECONDS, SWEEP_MILLISECONDS);
     uv_async_init(&loop->uv, &loop->wake, on_wake);

@@ -1,10 +1,10 @@
 #include "server/storage/manifest.h"
 
 #include <stdlib.h>
-#include <xxhash.h>
 
 #include "core/memory.h"
 #include "proto/codec.h"
+#include "server/checksum.h"
 
 #define DRAFT_NAME TD_MANIFEST_NAME ".new"
 

@@ -1,7 +1,7 @@
 #include "server/storage/packet.h"
+#include "server/checksum.h"
 
 #include <sys/param.h>
-#include <xxhash.h>
 
 struct header {
     uint64_t checksum;

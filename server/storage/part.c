@@ -1,8 +1,8 @@
 #include "server/storage/part.h"
 
 #include <sys/param.h>
-#include <xxhash.h>
 
+#include "server/checksum.h"
 #include "server/storage/snapshot.h"
 #include "server/storage/thread.h"
 

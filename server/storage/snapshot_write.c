@@ -1,8 +1,8 @@
 #include <errno.h>
 #include <sys/param.h>
-#include <xxhash.h>
 
 #include "proto/checkpoint.h"
+#include "server/checksum.h"
 #include "server/storage/packet.h"
 #include "server/storage/snapshot.h"
 #include "server/store/receipts.h"

@@ -1,7 +1,6 @@
 #include "server/storage/watermark.h"
 
-#include <xxhash.h>
-
+#include "server/checksum.h"
 #include "server/storage/directory.h"
 
 #define NAME "SYNCED"

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import socket
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from ipaddress import ip_address
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy import empty, ndarray
 
+from tensord._lookout import Lookout
 from tensord._values import Array, DType, Shape, raw_bytes
 from tensord.errors import ProtocolError, TlsError
 
@@ -66,6 +69,7 @@ class Connection:
         self._endpoint = endpoint
         self._socket: socket.socket | None = None
         self._gathers = endpoint.tls is None and hasattr(socket.socket, "sendmsg")
+        self._lookout: Lookout | None = None
         self._failure: OSError | None = None
         self._head = self._data = b""
         self._position = 0
@@ -95,6 +99,10 @@ class Connection:
         opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for option in KEEPALIVE.keys() & vars(socket).keys():
             opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), KEEPALIVE[option])
+        # Loopback has no congestion, and a default that paces packets, such as BBR, only slows it.
+        if hasattr(socket, "TCP_CONGESTION") and ip_address(opened.getpeername()[0]).is_loopback:
+            with contextlib.suppress(OSError):
+                opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
         if endpoint.tls is not None:
             opened = self._handshake(opened)
         if self._gathers:
@@ -103,6 +111,7 @@ class Connection:
             timeval = struct.pack("ll", *divmod(max(1, int(timeout * 1e6)), 1_000_000))
             opened.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeval)
             opened.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, timeval)
+            self._lookout = Lookout(opened)
         else:
             opened.settimeout(timeout)
         self._socket = opened
@@ -239,6 +248,8 @@ class Connection:
             self._data, self._position = self._receive(), 0
         try:
             while target:
+                if self._lookout:
+                    self._lookout.wait()
                 count = self._socket.recv_into(target)
                 if not count:
                     raise ConnectionLost("the server closed the connection")
@@ -248,6 +259,8 @@ class Connection:
 
     def _receive(self) -> bytes:
         assert self._socket is not None
+        if self._lookout:
+            self._lookout.wait()
         try:
             data = self._socket.recv(READ_AHEAD)
         except OSError as error:
