@@ -1,6 +1,7 @@
 add_layer(
   config.c
   log.c
+  lookout.c
   metrics.c
   system.c
   http/access.c

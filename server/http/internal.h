@@ -8,6 +8,7 @@
 #include "server/http/access.h"
 #include "server/http/http.h"
 #include "server/http/listener.h"
+#include "server/lookout.h"
 
 enum {
     // libmicrohttpd's buffer for each connection. It reads a body in pieces of about half of this,
@@ -42,9 +43,10 @@ struct td_loop {
     uv_loop_t uv;
     struct MHD_Daemon *daemon;
     uv_poll_t events; // on the daemon's epoll descriptor
-    uv_idle_t idle; // keeps the loop from sleeping
-    bool unfinished; // the daemon has more to do without a new event
-    uint64_t last_busy; // in nanoseconds
+    uv_idle_t idle;   // keeps the loop from sleeping
+    bool unfinished;  // the daemon has more to do without a new event
+    bool has_polled;  // since the daemon last ran
+    struct td_lookout lookout;
     uv_timer_t sweep;
     uv_async_t wake;
 

@@ -1,12 +1,10 @@
 // One libuv loop, driving one libmicrohttpd daemon through its epoll descriptor.
 #include <limits.h>
-#include <sched.h>
 #include <sys/param.h>
 
 #include "server/http/exchange.h"
 
 enum {
-    LOOKOUT_NANOSECONDS = 300000,
     SWEEP_MILLISECONDS = 250,
     // Container runtimes kill after ten seconds, and the last snapshot needs time too.
     DRAIN_MILLISECONDS = 5000,
@@ -21,27 +19,25 @@ static void stop_if_drained(struct td_loop *loop) {
     }
 }
 
+// Runs between polls, for as long as the loop stays awake.
 static void on_idle(uv_idle_t *idle) {
     struct td_loop *loop = idle->loop->data;
     if (loop->unfinished)
         td_loop_pump(loop);
-    else if (uv_hrtime() - loop->last_busy < LOOKOUT_NANOSECONDS)
-        sched_yield();
-    else
+    else if (loop->has_polled && !td_lookout_continue(&loop->lookout))
         uv_idle_stop(idle);
+    else
+        loop->has_polled = true;
 }
 
-// Waking a sleeping core takes longer than serving a small request. So while events follow each
-// other closely the loop looks out for the next, giving way to any other thread that can run.
 void td_loop_pump(struct td_loop *loop) {
     MHD_UNSIGNED_LONG_LONG wait;
     if (loop->stopped)
         return;
-    const bool brisk = uv_hrtime() - loop->last_busy < LOOKOUT_NANOSECONDS;
     MHD_run(loop->daemon);
-    loop->last_busy = uv_hrtime();
     loop->unfinished = MHD_get_timeout(loop->daemon, &wait) == MHD_YES && wait == 0;
-    if (loop->unfinished || brisk)
+    loop->has_polled = false;
+    if (loop->unfinished || (loop->connections && td_lookout_begin(&loop->lookout)))
         uv_idle_start(&loop->idle, on_idle);
     else
         uv_idle_stop(&loop->idle);

@@ -6,33 +6,29 @@ import socket
 from time import perf_counter
 
 LOOKOUT_SECONDS = 400e-6
-MOST_RESTS = 256
+# Time lost to a miss is owed this many times over, and past this debt there is no looking out.
+INTEREST, MOST_DEBT_SECONDS = 30, 0.03
 
 
 class Lookout:
-    """Waking a sleeping core takes longer than a small request. So while data keeps coming soon,
-    a connection polls for it, giving way to anything else that can run. After each miss it rests
-    for twice as many waits, so a distant or busy server costs next to nothing.
+    """Waking a sleeping core takes longer than a small request, so a connection first polls for
+    its reply, giving way to anything else that can run. With a distant server or busy cores that
+    misses, and misses may take only a thirtieth of the time.
     """
 
-    __slots__ = ("_next_rests", "_poll", "_rests")
+    __slots__ = ("_owes_until", "_poll")
 
     def __init__(self, watched: socket.socket) -> None:
         poller = select.poll()
         poller.register(watched, select.POLLIN)
         self._poll = poller.poll
-        self._rests, self._next_rests = 0, 0
+        self._owes_until = 0.0
 
     def wait(self) -> None:
         """Returns once there is data, or the caller should block for it."""
-        if self._rests:
-            self._rests -= 1
-            return
-        deadline = perf_counter() + LOOKOUT_SECONDS
-        while not self._poll(0):
-            if perf_counter() > deadline:
-                self._rests = self._next_rests
-                self._next_rests = min(2 * self._next_rests + 1, MOST_RESTS)
-                return
+        start = perf_counter()
+        while self._owes_until < start + MOST_DEBT_SECONDS and not self._poll(0):
             os.sched_yield()
-        self._next_rests //= 2
+            if (spent := perf_counter() - start) > LOOKOUT_SECONDS:
+                self._owes_until = max(self._owes_until, start) + INTEREST * spent
+                return
