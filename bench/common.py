@@ -101,8 +101,8 @@ def http_head(method: str, target: str, length: int, wire: str = JSON) -> bytes:
 
 def http_request(method: str, target: str, body: Any = b"", wire: str = JSON) -> bytes:
     """A whole request, made once and sent many times, so that the server is what is measured."""
-    body = body if isinstance(body, bytes) else json.dumps(body).encode()
-    return http_head(method, target, len(body), wire) + body
+    data = body if isinstance(body, bytes) else json.dumps(body).encode()
+    return http_head(method, target, len(data), wire) + data
 
 
 class RawClient:

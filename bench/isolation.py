@@ -14,10 +14,18 @@ SECONDS = 6
 
 
 def long_op(client: tensord.Client) -> None:
-    names = {"var": "var", "accum": "accum", "linear": "linear", "grad": "grad"}
     with client.batch() as batch:
         for _ in range(2):
-            batch.ApplyFtrl(**names, lr=0.1, l1=0.0, l2=0.0, lr_power=-0.3)  # type: ignore[arg-type]
+            batch.ApplyFtrl(
+                var="var",
+                accum="accum",
+                linear="linear",
+                grad="grad",
+                lr=0.1,
+                l1=0.0,
+                l2=0.0,
+                lr_power=-0.3,
+            )
 
 
 def keep_busy(url: str) -> None:
@@ -36,7 +44,7 @@ def measure(threads: str, durability: str) -> list[str]:
         long_op(client)
         long_seconds = time.perf_counter() - start
 
-        waits = []
+        waits: list[float] = []
         with child(keep_busy, server.url):
             time.sleep(1)
             # Paced, so that a stall counts for every request that it would have held up.

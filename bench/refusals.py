@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import select
 import time
+from collections.abc import Callable
 
 from common import SAFETENSORS, ZEROS, RawClient, http_head, http_request, port_of, print_table
 
@@ -25,7 +26,7 @@ def zeros(name: str, *shape: int) -> bytes:
     return http_request("PUT", f"/v1/variables/{name}", body)
 
 
-CASES = {
+CASES: dict[str, Callable[[], bytes]] = {
     "A body of 3 GB": lambda: http_head("POST", "/v1/batch", 3 << 30) + bytes(1 << 16),
     "An import of 1 TB": lambda: http_head("POST", "/v1/import", 1 << 40) + bytes(1 << 16),
     "A binary header of 200 MB": lambda: (

@@ -16,6 +16,7 @@ from common import (
     print_table,
     reset_peak_memory,
 )
+from numpy.typing import NDArray
 
 import tensord
 import tensord.testing
@@ -30,7 +31,7 @@ def table(client: tensord.Client, name: str, *shape: int) -> tensord.Variable:
     return client.create(name, shape=shape, initializer=UNIFORM)
 
 
-def ids(rows: int) -> np.ndarray:
+def ids(rows: int) -> NDArray[np.int64]:
     return np.random.default_rng(1).integers(rows, size=rows)
 
 
@@ -76,8 +77,8 @@ def adagrad(server: Server, rows: int) -> Job:
 def write_slice(server: Server, rows: int) -> Job:
     client = server.connect()
     ref, value = table(client, "w", 2 * rows, WIDTH), table(client, "v", rows, WIDTH)
-    bounds = {"begin": [2 * rows - 1], "end": [0], "strides": [-2]}
-    return partial(client.ops.StridedSliceAssign, ref=ref, value=value, **bounds)
+    assign = client.ops.StridedSliceAssign
+    return partial(assign, ref=ref, value=value, begin=[2 * rows - 1], end=[0], strides=[-2])
 
 
 def diagonal(server: Server, rows: int) -> Job:

@@ -126,6 +126,8 @@ def join_rpc(name: str, rank: int, port: int) -> Any:
     import torch.distributed.rpc
 
     rpc: Any = torch.distributed.rpc
+    torch.set_num_threads(1)
+    torch.sparse.check_sparse_tensor_invariants.disable()  # type: ignore[no-untyped-call]
     os.environ.update(TP_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
     options = rpc.TensorPipeRpcBackendOptions(
         init_method=f"tcp://127.0.0.1:{port}",
@@ -147,7 +149,6 @@ def _serve_torch(port: int) -> None:
 def torch_rpc() -> Iterator[System]:
     import torch
 
-    torch.set_num_threads(1)
     port, wrap = free_port(), torch.from_numpy
     with child(_serve_torch, port):
         rpc = join_rpc("worker", 1, port)

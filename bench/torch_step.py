@@ -12,9 +12,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import multiprocessing
-import os
-import socket
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +20,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from common import child, free_port
+from step_systems import join_rpc
 from torch import Tensor, nn
 from torch.distributed import rpc
 from torch.distributed.nn.api.remote_module import RemoteModule
@@ -119,20 +118,6 @@ def tensord_step(work: Workload, durability: str) -> Iterator[Step]:
         server.kill()  # its last snapshot is of no use
 
 
-def join_rpc(name: str, rank: int, port: int) -> None:
-    """Over TCP, as between two hosts."""
-    torch.set_num_threads(1)
-    torch.sparse.check_sparse_tensor_invariants.disable()  # type: ignore[no-untyped-call]
-    os.environ.update(TP_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
-    options = rpc.TensorPipeRpcBackendOptions(
-        init_method=f"tcp://127.0.0.1:{port}",
-        _transports=["uv"],
-        _channels=["basic"],
-        num_worker_threads=2,
-    )
-    rpc.init_rpc(name, rank=rank, world_size=2, rpc_backend_options=options)  # type: ignore[no-untyped-call]
-
-
 def serve_rpc(port: int) -> None:
     join_rpc("server", 0, port)
     rpc.shutdown()
@@ -140,16 +125,11 @@ def serve_rpc(port: int) -> None:
 
 @contextlib.contextmanager
 def rpc_server() -> Iterator[None]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    process = multiprocessing.get_context("spawn").Process(target=serve_rpc, args=(port,))
-    process.start()
-    try:
+    port = free_port()
+    with child(serve_rpc, port):
         join_rpc("worker", 1, port)
         yield
         rpc.shutdown()
-    finally:
-        process.kill()
 
 
 def rpc_step(work: Workload, tables_a_module: int) -> Step:
