@@ -1,7 +1,9 @@
 add_layer(
+  arguments.c
   checkpoint.c
   codec.c
   decode.c
+  decode_variable.c
   describe.c
   document.c
   encode.c

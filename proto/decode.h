@@ -30,7 +30,3 @@ TD_MUST_CHECK td_status td_decode_batch(const struct td_body *body, struct td_re
 // One call that makes a variable's value. The caller says where to store it.
 TD_MUST_CHECK td_status td_decode_variable(const struct td_body *body, struct td_request *request,
                                            td_error *error);
-
-// Makes `call` the StridedSlice of the variable `name` that NumPy would write as name[text].
-TD_MUST_CHECK td_status td_decode_slice(const char *text, const char *name, struct td_call *call,
-                                        struct td_arena *arena, td_error *error);

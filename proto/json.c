@@ -71,10 +71,16 @@ static int add_dumped(const char *text, size_t length, void *out) {
     return 0;
 }
 
+// At 15 digits, an example's 0.1 is written as it was given.
+void td_json_add(struct td_buffer *out, const json_t *value) {
+    const size_t flags = JSON_ENCODE_ANY | JSON_REAL_PRECISION(15);
+    if (!value || json_dump_callback(value, add_dumped, out, flags) != 0)
+        out->refused = out->length + 1;
+}
+
 void td_json_add_string(struct td_buffer *out, const char *text, size_t length) {
     json_t *string = json_stringn_nocheck(text, length);
-    if (!string || json_dump_callback(string, add_dumped, out, JSON_ENCODE_ANY) != 0)
-        out->refused = length + 1;
+    td_json_add(out, string);
     json_decref(string);
 }
 

@@ -19,6 +19,9 @@ json_t *td_json_load(const char *text, size_t length);
 // Reads an array of dimensions, none below `lowest`. Returns whether `node` is one.
 bool td_json_read_shape(const json_t *node, int64_t lowest, struct td_shape *shape);
 
+// NULL counts as a value that there was no memory for.
+void td_json_add(struct td_buffer *out, const json_t *value);
+
 // `text` must be UTF-8.
 void td_json_add_string(struct td_buffer *out, const char *text, size_t length);
 

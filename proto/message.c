@@ -6,6 +6,46 @@
 
 #include "core/text.h"
 
+static td_status parse(struct td_message *message, const struct td_body *body) {
+    if (!body->file)
+        return td_document_parse(&message->document, body->json, body->json_length, message->error);
+    const json_t *text = json_object_get(body->file->metadata, "json");
+    const size_t length = json_string_length(text);
+    if (!text)
+        return TD_OK;
+    char *padded = td_arena_alloc(message->arena, length + TD_TEXT_PADDING, 1);
+    if (!padded)
+        return td_out_of_memory(message->error, length);
+    memcpy(padded, json_string_value(text), length);
+    return td_document_parse(&message->document, padded, length, message->error);
+}
+
+static td_status check_all_taken(const struct td_safetensors_reader *file, td_error *error) {
+    for (size_t i = 0; file && i < file->count; i++) {
+        if (file->tensors[i].tensor)
+            return td_invalid(error,
+                              "the tensor \"%.255s\" matches no argument, or one that the "
+                              "document gives too",
+                              file->tensors[i].name);
+    }
+    return TD_OK;
+}
+
+td_status td_message_open(struct td_message *message, const struct td_body *body,
+                          struct td_arena *arena, td_error *error) {
+    *message = (struct td_message){.file = body->file, .arena = arena, .error = error};
+    message->document.must_be_quick = body->must_be_quick;
+    TD_TRY(parse(message, body));
+    message->root.node = message->document.root;
+    message->root.name = message->root.path;
+    return TD_OK;
+}
+
+td_status td_message_close(struct td_message *message, td_status status) {
+    td_document_fini(&message->document);
+    return status == TD_OK ? check_all_taken(message->file, message->error) : status;
+}
+
 // Paths are made of the contract's own words and of indices, so they always fit.
 static void enter(struct td_place *place, const struct td_place *parent, json_t *node,
                   const char *key) {

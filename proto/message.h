@@ -3,16 +3,8 @@
 // name of a lifted tensor, and `name`, its end, is what messages call it.
 #pragma once
 
+#include "proto/decode.h"
 #include "proto/document.h"
-#include "proto/request.h"
-#include "proto/safetensors.h"
-
-struct td_message {
-    struct td_document document;
-    struct td_safetensors_reader *file; // NULL on the JSON wire
-    struct td_arena *arena;             // the request's
-    td_error *error;
-};
 
 // A place in a message. `node` is NULL where the document has nothing.
 struct td_place {
@@ -20,6 +12,21 @@ struct td_place {
     const char *name;
     char path[96];
 };
+
+struct td_message {
+    struct td_document document;
+    struct td_safetensors_reader *file; // NULL on the JSON wire
+    struct td_arena *arena;             // the request's
+    td_error *error;
+    struct td_place root;
+};
+
+// Close the message even if this fails.
+TD_MUST_CHECK td_status td_message_open(struct td_message *message, const struct td_body *body,
+                                        struct td_arena *arena, td_error *error);
+
+// Passes on the status of reading it, or fails if a lifted tensor was never read.
+TD_MUST_CHECK td_status td_message_close(struct td_message *message, td_status status);
 
 // The place of `key` in the object at `parent`, or of an array's element.
 void td_place_enter(struct td_place *place, const struct td_place *parent, const char *key);

@@ -32,6 +32,22 @@ td_status td_call_init(struct td_call *call, const struct td_op *op, struct td_a
     return TD_OK;
 }
 
+td_status td_operand_set_integers(struct td_operand *operand, const int64_t *numbers, int count,
+                                  bool scalar, td_error *error) {
+    const struct td_shape shape = {scalar ? 0 : 1, {count}};
+    TD_TRY(td_tensor_create(TD_INT64, &shape, &operand->value.tensor, error));
+    memcpy(operand->value.tensor->data, numbers, operand->value.tensor->bytes);
+    return TD_OK;
+}
+
+struct td_operand *td_call_operand(const struct td_call *call, const char *name) {
+    for (int i = 0; call->op->params[i].name; i++) {
+        if (strcmp(call->op->params[i].name, name) == 0)
+            return &call->operands[i];
+    }
+    return NULL;
+}
+
 bool td_call_writes(const struct td_call *call, int index) {
     const char *name = call->operands[index].name;
     if (!name)

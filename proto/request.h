@@ -62,6 +62,13 @@ TD_MUST_CHECK td_status td_request_add_calls(struct td_request *request, size_t 
 TD_MUST_CHECK td_status td_call_init(struct td_call *call, const struct td_op *op,
                                      struct td_arena *arena, td_error *error);
 
+// The operand of the parameter of that name, or NULL if the op has none.
+struct td_operand *td_call_operand(const struct td_call *call, const char *name);
+
+// Makes the operand an int64 vector, or a scalar of the first number.
+TD_MUST_CHECK td_status td_operand_set_integers(struct td_operand *operand, const int64_t *numbers,
+                                                int count, bool scalar, td_error *error);
+
 // Whether the call changes the variable that its operand `index` names.
 bool td_call_writes(const struct td_call *call, int index);
 

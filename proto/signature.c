@@ -1,5 +1,7 @@
 #include "proto/signature.h"
 
+#include "proto/json.h"
+
 json_t *td_json_with_item(json_t *array, json_t *item) {
     if (json_array_append_new(array, item) == 0)
         return array;
@@ -45,16 +47,8 @@ json_t *td_signature_with_default(json_t *object, const struct td_param *param) 
     }
 }
 
-static int add_to_buffer(const char *text, size_t length, void *buffer) {
-    td_buffer_add(buffer, text, length);
-    return 0;
-}
-
 td_status td_signature_write(json_t *document, struct td_buffer *out, td_error *error) {
-    // At 15 digits, an example's 0.1 is written as it was given.
-    int failed = json_dump_callback(document, add_to_buffer, out, JSON_REAL_PRECISION(15));
+    td_json_add(out, document);
     json_decref(document);
-    if (failed)
-        return td_fail(error, TD_RESOURCE_EXHAUSTED, "out of memory for the API's description");
     return td_buffer_check(out, error);
 }

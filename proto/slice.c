@@ -1,5 +1,7 @@
 #include "proto/slice.h"
 
+#include "core/ops/table.h"
+
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
@@ -91,4 +93,31 @@ td_status td_slice_parse(const char *text, struct td_slice_terms *terms, td_erro
     if (status != TD_OK)
         td_error_prefix(error, "slice \"%.128s\": ", text);
     return status;
+}
+
+td_status td_slice_call(const char *text, const char *name, struct td_call *call,
+                        struct td_arena *arena, td_error *error) {
+    struct td_slice_terms terms;
+    TD_TRY(td_slice_parse(text, &terms, error));
+    const struct {
+        const char *name;
+        const int64_t *numbers;
+        bool scalar;
+    } arguments[] = {
+        {"begin", terms.begin, false},
+        {"end", terms.end, false},
+        {"strides", terms.strides, false},
+        {"begin_mask", &terms.begin_mask, true},
+        {"end_mask", &terms.end_mask, true},
+        {"ellipsis_mask", &terms.ellipsis_mask, true},
+        {"new_axis_mask", &terms.new_axis_mask, true},
+        {"shrink_axis_mask", &terms.shrink_axis_mask, true},
+    };
+    TD_TRY(td_call_init(call, td_op_find("StridedSlice"), arena, error));
+    call->operands[0].name = name;
+    for (size_t i = 0; i < sizeof arguments / sizeof *arguments; i++)
+        TD_TRY(td_operand_set_integers(td_call_operand(call, arguments[i].name),
+                                       arguments[i].numbers, terms.count, arguments[i].scalar,
+                                       error));
+    return TD_OK;
 }

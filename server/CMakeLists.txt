@@ -4,6 +4,7 @@ add_layer(
   lookout.c
   metrics.c
   system.c
+  thread.c
   http/access.c
   http/admit.c
   http/connection.c
@@ -30,7 +31,6 @@ add_layer(
   storage/snapshot_read.c
   storage/snapshot_write.c
   storage/storage.c
-  storage/thread.c
   storage/wal.c
   storage/watermark.c
   store/bind.c

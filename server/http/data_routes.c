@@ -1,5 +1,6 @@
 #include "core/text.h"
 #include "proto/checkpoint.h"
+#include "proto/slice.h"
 #include "server/http/handlers.h"
 
 // Leaves `choice` as it is if the query has no such key.
@@ -90,8 +91,8 @@ td_status td_route_decode_get(struct td_exchange *exchange) {
     if (!slice)
         return TD_OK;
     request->returns = TD_RETURN_NONE;
-    return td_decode_slice(slice, exchange->name, &request->calls[1], &request->arena,
-                           &exchange->error);
+    return td_slice_call(slice, exchange->name, &request->calls[1], &request->arena,
+                         &exchange->error);
 }
 
 static td_status decode_npy(struct td_exchange *exchange) {

@@ -69,21 +69,19 @@ static td_status set_up(struct td_http *http, td_error *error) {
     return TD_OK;
 }
 
-static void stop_threads(struct td_http *http, size_t count) {
+void td_http_stop(struct td_http *http) {
     http->stopping = true;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < http->loop_count; i++)
         uv_async_send(&http->loops[i].wake);
-    for (size_t i = 0; i < count; i++)
-        uv_thread_join(&http->loops[i].thread);
+    for (size_t i = 0; i < http->loop_count; i++)
+        td_thread_join(&http->loops[i].thread);
 }
 
 static td_status start_threads(struct td_http *http, td_error *error) {
-    for (size_t i = 0; i < http->loop_count; i++) {
-        const int problem = uv_thread_create(&http->loops[i].thread, td_loop_run, &http->loops[i]);
-        if (problem) {
-            stop_threads(http, i);
-            return td_fail(error, TD_UNAVAILABLE, "cannot start a thread: %s",
-                           uv_strerror(problem));
+    for (struct td_loop *loop = http->loops; loop < http->loops + http->loop_count; loop++) {
+        if (td_thread_start(&loop->thread, "td-loop", td_loop_run, loop, error) != TD_OK) {
+            td_http_stop(http);
+            return TD_UNAVAILABLE;
         }
     }
     return TD_OK;
@@ -115,10 +113,6 @@ void td_http_notify(void *context) {
         if (http->loops[i].awaits_disk)
             uv_async_send(&http->loops[i].wake);
     }
-}
-
-void td_http_stop(struct td_http *http) {
-    stop_threads(http, http->loop_count);
 }
 
 void td_http_destroy(struct td_http *http) {

@@ -9,6 +9,7 @@
 #include "server/http/http.h"
 #include "server/http/listener.h"
 #include "server/lookout.h"
+#include "server/thread.h"
 
 enum {
     // libmicrohttpd's buffer for each connection. It reads a body in pieces of about half of this,
@@ -39,7 +40,7 @@ struct td_connection {
 struct td_loop {
     struct td_http *http;
     size_t index;
-    uv_thread_t thread;
+    struct td_thread thread;
     uv_loop_t uv;
     struct MHD_Daemon *daemon;
     uv_poll_t events; // on the daemon's epoll descriptor
@@ -84,7 +85,7 @@ struct td_http {
 
 TD_MUST_CHECK td_status td_loop_init(struct td_loop *loop, struct td_http *http, size_t index,
                                      td_error *error);
-void td_loop_run(void *loop);
+void *td_loop_run(void *loop);
 void td_loop_fini(struct td_loop *loop);
 
 // Lets the daemon do all that it can. It sees a resumed connection only through this.

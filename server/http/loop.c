@@ -128,8 +128,9 @@ td_status td_loop_init(struct td_loop *loop, struct td_http *http, size_t index,
     return TD_OK;
 }
 
-void td_loop_run(void *loop) {
+void *td_loop_run(void *loop) {
     uv_run(&((struct td_loop *)loop)->uv, UV_RUN_DEFAULT);
+    return NULL;
 }
 
 // Only lingering connections' handles have data, and they close by themselves.

@@ -4,7 +4,7 @@
 
 #include "server/checksum.h"
 #include "server/storage/snapshot.h"
-#include "server/storage/thread.h"
+#include "server/thread.h"
 
 // Several threads keep the disk busy while others checksum, and share the cost of fresh pages.
 enum { MOST_STRIPES = 4, LEAST_STRIPE = 4 * TD_SNAPSHOT_CHUNK };

@@ -7,7 +7,7 @@
 
 #include "core/entropy.h"
 #include "core/memory.h"
-#include "server/storage/thread.h"
+#include "server/thread.h"
 
 enum { LARGEST_SEGMENT = 32 << 20, ZEROS_BYTES = 256 << 10 };
 

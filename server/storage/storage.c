@@ -10,10 +10,10 @@
 #include "server/log.h"
 #include "server/storage/recovery.h"
 #include "server/storage/snapshot.h"
-#include "server/storage/thread.h"
 #include "server/storage/wal.h"
 #include "server/storage/watermark.h"
 #include "server/store/receipts.h"
+#include "server/thread.h"
 
 // A snapshot is due when the log is this many times the size of the data, and at least this large.
 enum { GROWTH_FACTOR = 2, LEAST_GROWTH = 64 << 20 };

@@ -6,8 +6,8 @@
 #include "proto/record.h"
 #include "server/log.h"
 #include "server/storage/packet.h"
-#include "server/storage/thread.h"
 #include "server/storage/watermark.h"
+#include "server/thread.h"
 
 struct entry {
     struct entry *next;

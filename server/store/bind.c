@@ -75,22 +75,22 @@ static bool is_inspected(const struct td_op *op, const struct td_param *param) {
     return !op->run || param->inspected || td_param_is_index(param) || param->kind == TD_PARAM_LIST;
 }
 
-// Whether the step also writes the variable that its operand `index` names.
-static bool is_aliased(const struct td_step *step, int index) {
+// Another parameter through which the step writes the variable of its operand `index`, or NULL.
+static const char *find_alias(const struct td_step *step, int index) {
     const struct td_param *params = step->call->op->params;
     for (int i = 0; step->holds[index] && params[i].name; i++) {
         if (i != index && params[i].kind == TD_PARAM_VARIABLE &&
             step->holds[i] == step->holds[index])
-            return true;
+            return params[i].name;
     }
-    return false;
+    return NULL;
 }
 
 bool td_step_must_wait(const struct td_step *step) {
     const struct td_op *op = step->call->op;
     for (int i = 0; op->params[i].name; i++) {
         if (step->holds[i] && step->holds[i]->unsettled &&
-            (is_inspected(op, &op->params[i]) || is_aliased(step, i)))
+            (is_inspected(op, &op->params[i]) || find_alias(step, i)))
             return true;
     }
     return false;
@@ -111,9 +111,10 @@ static td_status check_given(const struct td_step *step, int index, td_error *er
     if (!operand->name)
         return td_invalid(error, "%s is changed in place, so it must be a stored variable's name",
                           param->name);
-    if (is_aliased(step, index) || step->holds[index] == step->target)
-        return td_invalid(error, "%s names \"%s\", which the op also writes as another argument",
-                          param->name, operand->name);
+    const char *twin = step->holds[index] == step->target ? "store_as" : find_alias(step, index);
+    if (twin)
+        return td_invalid(error, "%s and %s are both written, so they cannot both name \"%s\"",
+                          param->name, twin, operand->name);
     return TD_OK;
 }
 
@@ -167,7 +168,7 @@ static td_status bind_tensor(struct td_transaction *transaction, struct td_step 
     const struct td_param *param = &op->params[index];
     struct td_arg *arg = &step->frame.args[index];
     const bool widens = td_param_is_index(param) && tensor->dtype != TD_INT64;
-    const bool aliased = is_aliased(step, index);
+    const bool aliased = find_alias(step, index) != NULL;
     if (!step->holds[index] || aliased || is_inspected(op, param))
         TD_TRY(td_budget_spend(&transaction->terms.budget, td_param_is_index(param)
                                                                ? 8 * (size_t)tensor->count

@@ -1,4 +1,5 @@
 // An input is the text of ?slice=, which is parsed and then taken of a stored variable.
+#include "proto/slice.h"
 #include "support/fuzz.h"
 #include "support/trial.h"
 
@@ -6,7 +7,7 @@ void fuzz_one(const char *text, size_t length) {
     (void)length;
     struct td_request request = {0};
     require_ok(td_request_add_calls(&request, 1, &error));
-    try_request(td_decode_slice(text, "w", request.calls, &request.arena, &error), &request);
+    try_request(td_slice_call(text, "w", request.calls, &request.arena, &error), &request);
 }
 
 void fuzz_seeds(fuzz_seed_taker *add) {

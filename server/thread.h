@@ -1,4 +1,4 @@
-// Storage's own threads.
+// Threads with names.
 #pragma once
 
 #include <pthread.h>

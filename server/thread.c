@@ -1,11 +1,13 @@
-#include "server/storage/thread.h"
+#include "server/thread.h"
 
-#include "server/storage/file.h"
+#include <string.h>
 
 td_status td_thread_start(struct td_thread *thread, const char *name, void *(*run)(void *context),
                           void *context, td_error *error) {
     const int failure = pthread_create(&thread->handle, NULL, run, context);
-    TD_TRY(td_io_check(-failure, "start the thread", name, error));
+    if (failure)
+        return td_fail(error, TD_UNAVAILABLE, "cannot start the thread %s: %s", name,
+                       strerror(failure));
     thread->is_running = true;
     pthread_setname_np(thread->handle, name);
     return TD_OK;
