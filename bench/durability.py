@@ -11,7 +11,6 @@ import argparse
 import json
 import mmap
 import os
-import re
 import statistics
 import tempfile
 import time
@@ -20,6 +19,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
+from common import memory_of, reset_peak_memory
 from numpy.typing import NDArray
 
 import tensord
@@ -65,12 +65,6 @@ def create_tables(client: tensord.Client, gigabytes: float) -> int:
     return rows
 
 
-def memory_of(pid: int, field: str) -> int:
-    found = re.search(rf"{field}:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
-    assert found
-    return int(found[1]) * 1024
-
-
 def timed_step(client: tensord.Client, ids: NDArray[np.int64], grad: NDArray[np.float32]) -> float:
     """Pulls rows and pushes their gradient, and gives the longer request's time."""
     began = time.perf_counter()
@@ -95,7 +89,7 @@ def snapshot_cost(durability: str, gigabytes: float = 4, batch: int = 4096) -> S
         for _ in range(200):
             timed_step(client, rng.integers(rows, size=batch), grad)
         pid = server.process.pid
-        Path(f"/proc/{pid}/clear_refs").write_text("5")  # resets the peak
+        reset_peak_memory(pid)
         before = memory_of(pid, "VmRSS")
         changed = np.full(rows, False)
         waits = []
@@ -165,12 +159,6 @@ def recovery_speed(gigabytes: float = 4, repeats: int = 3) -> RecoverySpeed:
     )
 
 
-def empty_start_milliseconds(repeats: int = 15) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        turns = [start_seconds(Path(folder, str(turn))) for turn in range(repeats)]
-    return round(statistics.median(turns) * 1e3, 1)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--gigabytes", type=float, default=4, help="of variables")
@@ -180,7 +168,6 @@ def main() -> None:
         for batch in map(int, args.batches.split(",")):
             print(json.dumps(asdict(snapshot_cost(durability, args.gigabytes, batch))), flush=True)
     print(json.dumps(asdict(recovery_speed(args.gigabytes))))
-    print(json.dumps({"empty_start_milliseconds": empty_start_milliseconds()}))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import os
 import random
 import resource
@@ -16,7 +15,7 @@ from common import SAFETENSORS, RawClient, http_head, http_request, memory_of, p
 import tensord.testing
 
 HEALTHY, UNRULY = 1400, 600
-ROUND_SECONDS = 2.0
+ROUND_SECONDS, TIMEOUT = 2.0, 30
 ADD = http_request("POST", "/v1/ops/ScatterAdd", {"ref": "counts", "indices": [0], "updates": 1})
 MISDEEDS = [
     http_head("POST", "/v1/batch", 1_000_000) + b'{"ops": [',  # a stalled upload
@@ -42,16 +41,12 @@ def state(pid: int) -> list[str]:
     return [f"{memory_of(pid) / 1e6:.1f} MB", str(len(os.listdir(f"/proc/{pid}/fd")))]
 
 
-def report(seconds: float = 600) -> None:
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    draw = random.Random(1)
-    with tensord.testing.server("--durability", "sync") as server, server.connect() as client:
-        pid, port = server.process.pid, port_of(server)
-        counts = client.create("counts", shape=1, dtype="int64")
-        big = client.create("big", shape=(100_000, 64), initializer="uniform")
-        rows = [["Before", *state(pid)]]
-
+def crowd(server: tensord.testing.Server, seconds: float) -> list[str]:
+    """Gives a row for the moment before the connections close."""
+    port, draw = port_of(server), random.Random(1)
+    with server.connect() as client:
+        counts = client.create("counts", shape=1, dtype="int64", if_exists="replace")
+        big = client.variable("big")
         healthy = [RawClient(port) for _ in range(HEALTHY)]
         unruly = [misbehave(port, draw) for _ in range(UNRULY)]
         sent, end = 0, time.monotonic() + seconds
@@ -59,21 +54,30 @@ def report(seconds: float = 600) -> None:
             for connection in healthy:
                 connection.send(ADD)
             sent += HEALTHY
-            big[draw.randrange(100_000)] = 1
-            for i in draw.sample(range(UNRULY), UNRULY // 30):
+            big[draw.randrange(len(big))] = 1
+            for i in draw.sample(range(UNRULY), UNRULY // 10):
                 unruly[i].close()
                 unruly[i] = misbehave(port, draw)
             time.sleep(max(0, start + ROUND_SECONDS - time.monotonic()))
         assert counts[0] == sent
-        rows.append([f"After {sent:,} healthy requests, none failed", *state(pid)])
+        row = [f"After {seconds:.0f} s: {sent:,} healthy requests", *state(server.process.pid)]
+    for opened in [*unruly, *(connection.socket for connection in healthy)]:
+        opened.close()
+    time.sleep(TIMEOUT + 15)  # a close in the middle of an upload can take that long to notice
+    return row
 
-        for opened in [*unruly, *(connection.socket for connection in healthy)]:
-            with contextlib.suppress(OSError):
-                opened.close()
-        time.sleep(75)  # a close in the middle of an upload can take --timeout to notice
-        counts[0]
-        rows.append(["After they closed", *state(pid)])
-    print_table(f"2,000 connections for {seconds:.0f} s", ["When", "Resident", "Descriptors"], rows)
+
+def report(seconds: float) -> None:
+    """A short crowd comes first, to tell threads and buffers that start once from a leak."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    with tensord.testing.server("--durability", "sync", "--timeout", str(TIMEOUT)) as server:
+        server.connect().create("big", shape=(100_000, 64), initializer="uniform")
+        rows = [["At the start", *state(server.process.pid)]]
+        for length in (10, seconds):
+            rows.append(crowd(server, length))
+            rows.append(["Once they closed", *state(server.process.pid)])
+    print_table("2,000 connections", ["When", "Resident", "Descriptors"], rows)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,9 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
+from pathlib import Path
 
+import chart
 import numpy as np
 import step_systems as systems
 from common import in_fresh_process, print_table
@@ -62,7 +64,7 @@ def measure(name: str) -> list[list[float]]:
         return [rates_at(system, size) for size in SIZES]
 
 
-def report(names: Sequence[str] = tuple(SYSTEMS), rounds: int = 3) -> None:
+def report(names: Sequence[str] = tuple(SYSTEMS), rounds: int = 3, svg: Path | None = None) -> None:
     runs = [{name: in_fresh_process(measure, name) for name in names} for _ in range(rounds)]
     rates = {
         name: [
@@ -75,6 +77,8 @@ def report(names: Sequence[str] = tuple(SYSTEMS), rounds: int = 3) -> None:
     if len(peers) > 1:
         baselines["the best peer"] = [max(column) for column in zip(*peers, strict=True)]
     heads = [f"{size:,} rows" for size in SIZES]
+    if svg:
+        svg.write_text(chart.draw(rates, heads))
     print_table(
         "Steps per second",
         ["System", *heads],
@@ -96,5 +100,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--chart", type=Path, help="also draw the ratios in this SVG file")
     options = parser.parse_args()
-    report(options.only, options.rounds)
+    report(options.only, options.rounds, options.chart)

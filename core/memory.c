@@ -187,11 +187,16 @@ void td_free(void *block) {
     }
 }
 
-void td_memory_configure(size_t bytes) {
+void td_memory_set_limit(size_t bytes) {
     limit = MIN(bytes, PTRDIFF_MAX / 2);
-    // By default malloc returns request-sized buffers to the system, and faults them in again.
+}
+
+// By default malloc returns request-sized buffers to the system, and faults them in again. What it
+// keeps instead is not counted, and td_memory_trim reaches it only in the main thread's arena.
+void td_memory_tune(size_t busy_threads) {
+    mallopt(M_ARENA_MAX, (int)busy_threads + 1);
     mallopt(M_MMAP_THRESHOLD, MAPPED_FROM);
-    mallopt(M_TRIM_THRESHOLD, 16 * MAPPED_FROM);
+    mallopt(M_TRIM_THRESHOLD, (int)MIN(limit / 32 / busy_threads, 16 * MAPPED_FROM));
 }
 
 size_t td_memory_limit(void) {

@@ -10,8 +10,10 @@ void *td_calloc(size_t count, size_t size);
 void *td_realloc(void *block, size_t bytes); // on failure, `block` is as it was
 void td_free(void *block);
 
-// Tunes malloc for request-sized buffers, and sets the limit. Call it before starting threads.
-void td_memory_configure(size_t bytes);
+// Call these two, in this order, before starting threads.
+void td_memory_set_limit(size_t bytes);
+void td_memory_tune(size_t busy_threads);
+
 size_t td_memory_limit(void);
 
 // Bytes in use. Other threads' recent small blocks may be missing from it.

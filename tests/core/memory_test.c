@@ -9,7 +9,7 @@
 static const size_t mib = 1 << 20;
 
 START_TEST(the_limit_holds_and_freed_memory_counts_no_more) {
-    td_memory_configure(20 * mib);
+    td_memory_set_limit(20 * mib);
     void *first = td_alloc(12 * mib);
     ck_assert_ptr_nonnull(first);
     ck_assert_uint_ge(td_memory_used(), 12 * mib);

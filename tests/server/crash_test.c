@@ -84,7 +84,7 @@ struct telling {
 
 static void set_up(void) {
     silence_log();
-    td_memory_configure(SIZE_MAX);
+    td_memory_set_limit(SIZE_MAX);
     struct td_store *store = td_store_create();
     digests[0] = digest_of(store);
     for (size_t i = 0; i < STEPS; i++) {

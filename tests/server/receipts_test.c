@@ -86,7 +86,7 @@ static const char *key_of(int number) {
 }
 
 START_TEST(when_full_it_refuses_new_keys_and_forgets_none) {
-    td_memory_configure(8 << 20);
+    td_memory_set_limit(8 << 20);
     ck_assert_int_eq(USE("stream", true, 1), APPLIED);
     int count = 0;
     while (USE(key_of(count)) == APPLIED)

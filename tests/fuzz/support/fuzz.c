@@ -27,7 +27,7 @@ bool accepted(td_status status) {
 
 // Small enough that every block comes from malloc, where the sanitizer watches it.
 void limit_memory(bool limited) {
-    td_memory_configure(limited ? 2 << 20 : 1 << 30);
+    td_memory_set_limit(limited ? 2 << 20 : 1 << 30);
 }
 
 bool same_tensors(const struct td_tensor *a, const struct td_tensor *b) {
