@@ -65,7 +65,8 @@ class Result:
 def best_time(run: Callable[[], object]) -> float:
     """The first two runs may pay for fresh pages, so there is a third unless they were long."""
     times: list[float] = []
-    while sum(times) < SECONDS_EACH * (4 if len(times) < 3 else 1):
+    first = time.perf_counter()
+    while time.perf_counter() - first < SECONDS_EACH * (4 if len(times) < 3 else 1):
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)

@@ -29,6 +29,7 @@ from common import (
     RawClient,
     bare_socket,
     http_request,
+    in_fresh_process,
     median_seconds,
     port_of,
     print_table,
@@ -175,22 +176,28 @@ def torch_rows(bench: Bench) -> Iterator[Row]:
             yield Row("Embedding step", f"{dtype} x {width}, {size}", "PyTorch", seconds, floor)
 
 
+@contextlib.contextmanager
+def start() -> Iterator[Bench]:
+    with tensord.testing.server() as server, bare_socket() as bare:
+        yield Bench(server.connect(), RawClient(port_of(server)), bare)
+
+
+def measure_torch() -> list[Row]:
+    with start() as bench:
+        return list(torch_rows(bench))
+
+
 def measure(match: str) -> Iterator[Row]:
-    with contextlib.ExitStack() as stack:
-        server = stack.enter_context(tensord.testing.server())
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm")))
-        bench = Bench(
-            server.connect(), RawClient(port_of(server)), stack.enter_context(bare_socket())
-        )
+    if re.search(match, "Embedding"):  # PyTorch's compiler and TensorFlow cannot share a process
+        yield from in_fresh_process(measure_torch)
+    with start() as bench, tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        if re.search(match, "import export"):
+            yield from checkpoint_rows(bench, Path(folder))
+        if re.search(match, "PUT GET"):
+            yield from variable_rows(bench)
         for cell in cells():
             if re.search(match, cell.op):
                 yield from op_rows(bench, cell)
-        if re.search(match, "PUT GET"):
-            yield from variable_rows(bench)
-        if re.search(match, "import export"):
-            yield from checkpoint_rows(bench, folder)
-        if re.search(match, "Embedding"):
-            yield from torch_rows(bench)
 
 
 def report(match: str = "", shown: int = 15) -> None:

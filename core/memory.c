@@ -17,7 +17,7 @@ enum {
     // A thread settles its count with the others' when it has drifted by this much.
     DRIFT = 64 << 10,
     // A fresh mapping costs a pass over memory to zero it, so this many freed ones are kept.
-    SPARE_COUNT = 8,
+    SPARE_COUNT = 64,
     SPARE_BYTES = 1 << 30,
     MOST_HEADROOM = 256 << 20,
 };
@@ -81,11 +81,13 @@ static bool keep_spare(struct header *header) {
     return kept;
 }
 
-static bool drop_spare(void) {
+// Returns how many bytes went, or 0 if there was no spare.
+static size_t drop_spare(void) {
     struct header *spare = take_spare(0, SIZE_MAX);
+    const size_t bytes = spare ? spare->mapped : 0;
     if (spare)
         unmap(spare);
-    return spare != NULL;
+    return bytes;
 }
 
 bool td_memory_reserve(size_t bytes) {
@@ -110,9 +112,9 @@ bool td_memory_reserve(size_t bytes) {
 // The mapping starts on a huge page and ends where the block does, so its tail wastes little.
 static struct header *map(size_t bytes) {
     const size_t length = roundup(bytes, PAGE);
-    // Spares that this request cannot use would only add to the peak.
-    while (drop_spare()) {
-    }
+    // Spares of other sizes give way, so that they never add to the peak.
+    for (size_t dropped = 0, last = 1; last > 0 && dropped < length; dropped += last)
+        last = drop_spare();
     if (!td_memory_reserve(length))
         return NULL;
     char *area =
