@@ -64,8 +64,18 @@ def measure(name: str) -> list[list[float]]:
         return [rates_at(system, size) for size in SIZES]
 
 
+def measure_afresh(name: str) -> list[list[float]]:
+    """TensorFlow's server now and then aborts a step as a repeat, so a peer gets a second try."""
+    try:
+        return in_fresh_process(measure, name)
+    except Exception:
+        if name.startswith("tensord"):
+            raise
+        return in_fresh_process(measure, name)
+
+
 def report(names: Sequence[str] = tuple(SYSTEMS), rounds: int = 3, svg: Path | None = None) -> None:
-    runs = [{name: in_fresh_process(measure, name) for name in names} for _ in range(rounds)]
+    runs = [{name: measure_afresh(name) for name in names} for _ in range(rounds)]
     rates = {
         name: [
             statistics.median(r for run in runs for r in run[name][i]) for i in range(len(SIZES))

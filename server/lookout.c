@@ -5,7 +5,7 @@
 #include <uv.h>
 
 // Time lost to a miss is owed INTEREST times over, and past MOST_DEBT there is no looking out.
-enum { PATIENCE = 300000, INTEREST = 30, MOST_DEBT = 30000000 };
+enum { PATIENCE = 300000, INTEREST = 30, MOST_DEBT = 500000000 };
 
 bool td_lookout_begin(struct td_lookout *lookout) {
     lookout->began = uv_hrtime();

@@ -18,15 +18,17 @@ static sigset_t stop_signals(void) {
 
 // Meanwhile, gives back the memory that requests have finished with.
 static void wait_for_stop(struct td_service *service) {
-    enum { QUIET_SECONDS = 3 };
+    // A busy server would only fault the memory in again.
+    enum { BUSY_REQUESTS = 100, SECONDS_BETWEEN = 10, SECONDS_AFTER_USE = 3 };
     const sigset_t signals = stop_signals();
     uint64_t requests = 0;
-    for (int quiet = 0; sigtimedwait(&signals, NULL, &(struct timespec){1, 0}) < 0; quiet++) {
-        const uint64_t before = requests;
-        requests = td_metrics_requests(service->metrics);
-        if (requests != before)
-            quiet = 0;
-        if (quiet < QUIET_SECONDS || quiet % 10 == 0)
+    for (uint64_t second = 1, used = 0; sigtimedwait(&signals, NULL, &(struct timespec){1, 0}) < 0;
+         second++) {
+        const uint64_t recent = td_metrics_requests(service->metrics) - requests;
+        requests += recent;
+        used = recent ? second : used;
+        if ((recent < BUSY_REQUESTS && second - used < SECONDS_AFTER_USE) ||
+            second % SECONDS_BETWEEN == 0)
             td_memory_trim();
     }
 }

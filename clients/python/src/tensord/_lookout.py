@@ -7,7 +7,7 @@ from time import perf_counter
 
 LOOKOUT_SECONDS = 400e-6
 # Time lost to a miss is owed this many times over, and past this debt there is no looking out.
-INTEREST, MOST_DEBT_SECONDS = 30, 0.03
+INTEREST, MOST_DEBT_SECONDS = 30, 0.5
 
 
 class Lookout:
