@@ -3,11 +3,13 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
+#include <unistd.h>
 #include <utlist.h>
 #include <xxhash.h>
 
-#include "support/suite.h"
+#include "support/random.h"
 
 enum { SECTOR = 512, DIRECTORY = FAKE_DESCRIPTORS, PARENT };
 
@@ -337,8 +339,12 @@ struct fake_fs *fake_fs_create(uint64_t seed) {
 }
 
 void fake_fs_destroy(struct fake_fs *fs) {
-    for (int i = 0; i < FAKE_DESCRIPTORS; i++)
-        ck_assert_msg(!fs->descriptors[i].file, "%s was left open", fs->descriptors[i].name);
+    for (int i = 0; i < FAKE_DESCRIPTORS; i++) {
+        if (fs->descriptors[i].file) {
+            dprintf(STDERR_FILENO, "%s was left open\n", fs->descriptors[i].name);
+            abort();
+        }
+    }
     for (struct fake_file *file; (file = fs->files); free(file)) {
         fs->files = file->next;
         forget_writes(file);

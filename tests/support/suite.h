@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/error.h"
+#include "support/random.h"
 
 void add_tests(TCase *tests);
 
@@ -23,6 +24,3 @@ extern td_error error;
         ck_assert_int_eq(call, expected_status);                                                   \
         ck_assert_msg(strstr(error.message, words), "the message is: %s", error.message);          \
     } while (0)
-
-// The next of a seeded sequence of random bits.
-uint64_t next_random(uint64_t *state);

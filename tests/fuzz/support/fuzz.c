@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "core/kernels/isa.h"
 #include "core/memory.h"
@@ -13,7 +14,8 @@
 td_error error;
 
 _Noreturn void fuzz_fail(const char *file, int line, const char *claim) {
-    fprintf(stderr, "%s:%d: failed: %s\nthe last error: %s\n", file, line, claim, error.message);
+    dprintf(STDERR_FILENO, "%s:%d: failed: %s\nthe last error: %s\n", file, line, claim,
+            error.message);
     abort();
 }
 
@@ -57,6 +59,7 @@ static void save_seed(const char *text, size_t length) {
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
     (void)argc;
     (void)argv;
+    stderr = fopen("/dev/null", "w"); // for the log; libFuzzer and sanitizers do not go through it
     require_ok(td_isa_select("auto", &error));
     if (getenv("FUZZ_SEED_DIR"))
         fuzz_seeds(save_seed);
