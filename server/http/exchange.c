@@ -63,9 +63,13 @@ static bool has_much_to_come(const struct td_exchange *exchange) {
     return head->chunked || head->length - exchange->upload.received > DROPPED_BYTES;
 }
 
+static enum MHD_Result refuse_piece(struct td_exchange *exchange) {
+    return has_much_to_come(exchange) ? td_exchange_interrupt(exchange) : MHD_YES;
+}
+
 static enum MHD_Result receive(struct td_exchange *exchange, const char *data, size_t length) {
     if (exchange->status != TD_OK)
-        return has_much_to_come(exchange) ? td_exchange_interrupt(exchange) : MHD_YES;
+        return refuse_piece(exchange);
     if (!(exchange->route->traits & TD_ROUTE_BODY))
         return MHD_YES;
     td_connection_extend(exchange->connection, length);
@@ -77,7 +81,7 @@ static enum MHD_Result receive(struct td_exchange *exchange, const char *data, s
     } else {
         feed(exchange, data, length);
     }
-    return exchange->status == TD_OK ? MHD_YES : receive(exchange, NULL, 0);
+    return exchange->status == TD_OK ? MHD_YES : refuse_piece(exchange);
 }
 
 static td_status decode(struct td_exchange *exchange) {
@@ -97,6 +101,7 @@ static td_status execute(struct td_exchange *exchange) {
         .budget = exchange->on_worker ? TD_UNLIMITED : (struct td_budget){LOOP_BUDGET},
         .max_result_bytes = exchange->service->config->max_result,
         .leaves_headroom = true,
+        .set_aside = TD_STORAGE_BYTES,
         .as_text = as_text,
         .streams = !as_text,
     };

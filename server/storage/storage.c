@@ -1,5 +1,6 @@
 #include "server/storage/storage.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <sys/param.h>
 #include <time.h>
@@ -8,6 +9,7 @@
 #include "core/entropy.h"
 #include "core/memory.h"
 #include "server/log.h"
+#include "server/storage/packet.h"
 #include "server/storage/recovery.h"
 #include "server/storage/snapshot.h"
 #include "server/storage/wal.h"
@@ -19,6 +21,8 @@
 enum { GROWTH_FACTOR = 2, LEAST_GROWTH = 64 << 20 };
 
 enum { LEAST_OVERDRAFT = 16 << 20 };
+
+static_assert(TD_MAX_PACKET + TD_SNAPSHOT_CHUNK < TD_STORAGE_BYTES, "the two buffers must fit");
 
 static const uint64_t second = 1000000000;
 

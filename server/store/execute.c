@@ -6,9 +6,6 @@
 // Setting up a step costs about as much as moving this many bytes.
 enum { BYTES_PER_STEP = 8 << 10 };
 
-// What the log and snapshots set aside at start-up, at most.
-enum { STORAGE_BUFFER_BYTES = 6 << 20 };
-
 static td_status begin(struct td_transaction *transaction) {
     const struct td_request *request = transaction->request;
     struct td_results *results = transaction->results;
@@ -107,7 +104,7 @@ static td_status check_headroom(const struct td_transaction *transaction) {
     }
     if (growth <= 0)
         return TD_OK;
-    const size_t footprint = STORAGE_BUFFER_BYTES + transaction->store->table.footprint +
+    const size_t footprint = transaction->terms.set_aside + transaction->store->table.footprint +
                              (size_t)growth + td_receipts_stats(transaction->store->receipts).bytes;
     if (MAX(footprint, td_memory_used()) <= td_memory_storable())
         return TD_OK;
@@ -202,8 +199,10 @@ static td_status execute(struct td_transaction *transaction) {
     TD_TRY(claim_key(transaction));
     TD_TRY(td_holds_acquire(transaction));
     for (size_t i = 0; i < transaction->request->count; i++) {
-        if (td_step_read_ahead(transaction, &transaction->steps[i]) != TD_OK)
+        if (td_step_read_ahead(transaction, &transaction->steps[i]) != TD_OK) {
+            td_holds_note_published(transaction);
             return td_request_blame(transaction->request, i, transaction->error);
+        }
     }
     TD_TRY(td_holds_lock(transaction));
     const td_status status = execute_locked(transaction);

@@ -103,6 +103,15 @@ static void note_positions(const struct td_transaction *transaction) {
     }
 }
 
+void td_holds_note_published(const struct td_transaction *transaction) {
+    for (size_t i = 0; i < transaction->hold_count; i++) {
+        struct td_summary summary;
+        struct td_variable_state state;
+        td_variable_peek(transaction->holds[i].variable, &summary, &state);
+        transaction->results->position = MAX(transaction->results->position, state.position);
+    }
+}
+
 void td_holds_unlock(struct td_transaction *transaction) {
     const struct td_lock_request names = {&transaction->store->names, false};
     note_positions(transaction);

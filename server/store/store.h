@@ -37,6 +37,7 @@ struct td_terms {
     struct td_budget budget;
     size_t max_result_bytes; // of the data copied into the results; 0 for no limit
     bool leaves_headroom;    // variables may not grow past td_memory_storable
+    size_t set_aside;        // of that, for what a restart allocates before it loads them
     bool as_text;            // the results will be JSON, which is larger and slower to make
     bool streams;            // a large variable's data may come as a source
 };

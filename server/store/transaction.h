@@ -63,6 +63,10 @@ TD_MUST_CHECK td_status td_holds_lock(struct td_transaction *transaction);
 void td_holds_unlock(struct td_transaction *transaction);
 void td_holds_release(struct td_transaction *transaction);
 
+// For a refusal that rests on what the variables published, without their locks: makes it wait
+// until that is on disk.
+void td_holds_note_published(const struct td_transaction *transaction);
+
 // Counts one write, remembering how the variable was before the first.
 void td_hold_change(struct td_hold *hold);
 

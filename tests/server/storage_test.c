@@ -246,6 +246,25 @@ START_TEST(a_failed_sync_is_never_tried_again) {
 }
 END_TEST
 
+static struct outcome submit_change(struct change what) {
+    struct td_request request = {0};
+    build_request(&request, what, 0);
+    return submit(node.store, &request, &error);
+}
+
+START_TEST(a_refusal_waits_for_the_change_that_it_rests_on) {
+    static const struct change refused[] = {
+        {.ops = "{'op': 'AssignAdd', 'ref': 'n', 'value': 0.5}"}, // before the locks
+        {.ops = "{'op': 'AssignAdd', 'ref': 'n', 'value': [1, 2]}"},
+    };
+    const uint64_t created = submit_change(counter).position;
+    const struct outcome outcome = submit_change(refused[_i]);
+    ck_assert_int_eq(outcome.status, TD_INVALID_ARGUMENT);
+    ck_assert_uint_gt(created, 0);
+    ck_assert_uint_eq(outcome.position, created);
+}
+END_TEST
+
 START_TEST(waiting_records_share_a_sync) {
     assert_ok(change(counter));
     const uint64_t syncs = td_storage_stats(node.storage).syncs;
@@ -382,6 +401,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, the_log_is_reused_even_on_a_small_disk);
     tcase_add_test(tests, a_clean_stop_leaves_only_a_snapshot);
     tcase_add_test(tests, a_failed_sync_is_never_tried_again);
+    tcase_add_loop_test(tests, a_refusal_waits_for_the_change_that_it_rests_on, 0, 2);
     tcase_add_test(tests, waiting_records_share_a_sync);
     tcase_add_test(tests, many_variables_are_split_among_parts);
     tcase_add_test(tests, ragged_lists_are_split_among_parts);
