@@ -41,6 +41,9 @@ function(add_variant isa)
   # floating-point exceptions, and honouring them would stop loops with a choice in them.
   target_compile_options(td_core_${isa} PRIVATE -O2 -fopenmp-simd -fno-trapping-math
                          $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed> ${ARGN})
+  # A formula is a few long chains of arithmetic, which run faster when gcc interleaves them.
+  set_source_files_properties(ops/optimizers.c PROPERTIES COMPILE_OPTIONS
+                              "$<$<C_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
   target_sources(td_core PRIVATE $<TARGET_OBJECTS:td_core_${isa}>)
 endfunction()
 

@@ -46,6 +46,15 @@ TD_TEMPLATE void copy_run(char *to, const char *from, const char *coming, size_t
     }
 }
 
+// The distance, on one side of the grid, to a run that comes at least `runs` later. From a short
+// row that is the same place in a later row.
+TD_TEMPLATE ptrdiff_t lead_in_grid(struct td_grid grid, int64_t runs, bool source) {
+    const bool along_row = grid.outer.length == 1 || grid.inner.length > 4 * runs;
+    const struct td_axis axis = along_row ? grid.inner : grid.outer;
+    return (along_row ? runs : howmany(runs, grid.inner.length)) *
+           (source ? axis.from_step : axis.to_step);
+}
+
 enum indexed { NEITHER, SOURCE, TARGET };
 
 // On the indexed side, run i is `indices[i]` steps from the start. That side is prefetched, or else
@@ -53,19 +62,20 @@ enum indexed { NEITHER, SOURCE, TARGET };
 TD_TEMPLATE void copy_runs(struct td_grid grid, const int64_t *indices, enum indexed indexed,
                            struct cut cut) {
     const struct td_axis axis = grid.inner;
-    const int64_t ahead = td_rows_ahead(grid.bytes, 1);
+    const int64_t ahead = td_rows_ahead(grid.bytes);
     const bool source =
         indexed == NEITHER ? labs(axis.from_step) > axis.to_step : indexed == SOURCE;
     const ptrdiff_t stride = source ? axis.from_step : axis.to_step;
+    const ptrdiff_t lead = indexed == NEITHER ? lead_in_grid(grid, ahead, source) : 0;
     for (int64_t row = 0; row < grid.outer.length; row++) {
         char *to = grid.to + row * grid.outer.to_step;
         const char *from = grid.from + row * grid.outer.from_step;
         for (int64_t i = 0; i < axis.length; i++) {
             const int64_t coming =
-                indexed == NEITHER ? i + ahead : indices[MIN(i + ahead, axis.length - 1)];
+                indexed == NEITHER ? i : indices[MIN(i + ahead, axis.length - 1)];
             copy_run(to + (indexed == TARGET ? indices[i] : i) * axis.to_step,
                      from + (indexed == SOURCE ? indices[i] : i) * axis.from_step,
-                     (source ? from : to) + coming * stride, grid.bytes, cut);
+                     (source ? from : to) + lead + coming * stride, grid.bytes, cut);
         }
     }
 }
@@ -138,15 +148,15 @@ static struct shuffle plan_shuffle(struct td_grid grid, int64_t runs, ptrdiff_t 
 
 // The processor does not look ahead of masked accesses by itself.
 TD_TEMPLATE void apply_shuffle(char *to, const char *from, struct shuffle shuffle,
-                               struct td_axis ahead) {
-    __builtin_prefetch(to + ahead.length * ahead.to_step);
-    __builtin_prefetch(from + ahead.length * ahead.from_step);
+                               ptrdiff_t to_lead, ptrdiff_t from_lead) {
+    __builtin_prefetch(to + to_lead);
+    __builtin_prefetch(from + from_lead);
     const __m512i loaded = _mm512_maskz_loadu_epi16(shuffle.read, from);
     _mm512_mask_storeu_epi16(to, shuffle.written, _mm512_permutexvar_epi16(shuffle.order, loaded));
 }
 
 static void shuffle_grid(struct td_grid grid) {
-    enum { VECTORS_AHEAD = 64, LONG_ROW = 256 };
+    enum { VECTORS_AHEAD = 64 };
     const struct td_axis axis = grid.inner;
     const int64_t runs =
         (int64_t)(sizeof(__m512i) - grid.bytes) / MAX(axis.to_step, labs(axis.from_step)) + 1;
@@ -154,19 +164,19 @@ static void shuffle_grid(struct td_grid grid) {
     const int64_t vectors = axis.length / runs;
     const struct shuffle whole = plan_shuffle(grid, runs, lowest);
     const struct shuffle rest = plan_shuffle(grid, axis.length % runs, lowest);
-    const bool along_row = grid.outer.length == 1 || vectors > LONG_ROW;
-    struct td_axis ahead = along_row ? axis : grid.outer;
-    ahead.length = along_row ? VECTORS_AHEAD * runs : VECTORS_AHEAD / (vectors + 1) + 1;
+    const int64_t ahead = VECTORS_AHEAD * MIN(runs, axis.length);
+    const ptrdiff_t to_lead = lead_in_grid(grid, ahead, false);
+    const ptrdiff_t from_lead = lead_in_grid(grid, ahead, true);
     for (int64_t row = 0; row < grid.outer.length; row++) {
         char *to = grid.to + row * grid.outer.to_step;
         const char *from = grid.from + row * grid.outer.from_step + lowest;
         for (int64_t i = 0; i < vectors; i++) {
-            apply_shuffle(to, from, whole, ahead);
+            apply_shuffle(to, from, whole, to_lead, from_lead);
             to += runs * axis.to_step;
             from += runs * axis.from_step;
         }
         if (rest.written)
-            apply_shuffle(to, from, rest, ahead);
+            apply_shuffle(to, from, rest, to_lead, from_lead);
     }
 }
 #endif

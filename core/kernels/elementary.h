@@ -6,19 +6,6 @@
 
 #include "core/kernels/variant.h"
 
-union td_double_bits {
-    double value;
-    uint64_t bits;
-};
-
-TD_TEMPLATE uint64_t td_double_to_bits(double value) {
-    return (union td_double_bits){.value = value}.bits;
-}
-
-TD_TEMPLATE double td_double_from_bits(uint64_t bits) {
-    return (union td_double_bits){.bits = bits}.value;
-}
-
 // The number in [1, 2) with this 52-bit fraction.
 TD_TEMPLATE double td_one_point(uint64_t fraction) {
     return td_double_from_bits(td_double_to_bits(1) | fraction);

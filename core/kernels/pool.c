@@ -14,7 +14,7 @@ TD_TEMPLATE void pool_rows(const struct td_pool *shared, size_t width, struct td
                            void *sums, add_step *add, finish_step *finish) {
     const struct td_pool pool = *shared; // in registers, whatever the stores alias
     const struct td_rows rows = pool.rows;
-    const int64_t ahead = td_rows_ahead(width * format.size, 1);
+    const int64_t ahead = td_rows_ahead(width * format.size);
     for (int64_t i = 0; i < rows.count;) {
         const int64_t first = i, segment = pool.segments[i];
         do {

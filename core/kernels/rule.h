@@ -42,7 +42,7 @@ TD_TEMPLATE void td_update_rows(const struct td_update *shared, size_t width, in
                                 struct td_format format, td_rule_step *step,
                                 const void *constants) {
     const struct td_update update = *shared; // in registers, whatever the stores alias
-    const int64_t ahead = td_rows_ahead(width * format.size, tables);
+    const int64_t ahead = td_rows_ahead(width * format.size);
     struct td_row row = {.input = update.input};
     for (int64_t i = 0; i < update.rows.count; i++, row.input += update.input_step) {
         const size_t offset = td_row_offset(update.rows, i);

@@ -4,6 +4,7 @@
 
 #include <sys/param.h>
 
+#include "core/bits.h"
 #include "core/kernels/kernels.h"
 #include "core/tensor.h"
 
@@ -15,9 +16,6 @@
 
 #define TD_JOIN_EXPANDED(a, b) a##_##b
 #define TD_JOIN(a, b) TD_JOIN_EXPANDED(a, b)
-
-// These functions are templates: callers pass constants, and the compiler specialises.
-#define TD_TEMPLATE static inline __attribute__((always_inline))
 
 // Put before a loop whose iterations are independent. No other loop is vectorised.
 #define TD_VECTORIZE _Pragma("omp simd")
@@ -40,9 +38,9 @@ enum { TD_VECTOR_BYTES = 16 };
 
 // Rows of a large table miss the cache, so walkers ask for the row this far ahead. They do so a
 // vector at a time, as they work through the current row, which keeps the requests evenly spread.
-TD_TEMPLATE int64_t td_rows_ahead(size_t row_bytes, int tables) {
-    enum { BYTES_IN_FLIGHT = 8192, MOST_ROWS = 64 };
-    const size_t rows = BYTES_IN_FLIGHT / ((row_bytes + TD_CACHE_LINE) * (size_t)tables);
+TD_TEMPLATE int64_t td_rows_ahead(size_t row_bytes) {
+    enum { BYTES_IN_FLIGHT = 8192, MOST_ROWS = 64 }; // for each table
+    const size_t rows = BYTES_IN_FLIGHT / (row_bytes + TD_CACHE_LINE);
     return (int64_t)MAX(1, MIN(rows, MOST_ROWS));
 }
 

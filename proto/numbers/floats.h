@@ -13,7 +13,7 @@ struct td_float_format {
     uint64_t sign;
 };
 
-TD_INLINE struct td_float_format td_float_format(td_dtype dtype) {
+TD_TEMPLATE struct td_float_format td_float_format(td_dtype dtype) {
     switch (dtype) {
     case TD_FLOAT16:
         return (struct td_float_format){10, 15, 0x7C00, 0x8000};
@@ -26,22 +26,10 @@ TD_INLINE struct td_float_format td_float_format(td_dtype dtype) {
     }
 }
 
-TD_INLINE uint64_t td_double_bits(double value) {
-    uint64_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-TD_INLINE double td_double_from_bits(uint64_t bits) {
-    double value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
 // The bits of the float nearest to a magnitude; infinity's or higher if it is too large.
-TD_INLINE uint64_t td_float_round(double magnitude, td_dtype dtype) {
+TD_TEMPLATE uint64_t td_float_round(double magnitude, td_dtype dtype) {
     if (dtype == TD_FLOAT64)
-        return td_double_bits(magnitude);
+        return td_double_to_bits(magnitude);
     if (dtype == TD_FLOAT32) {
         const float rounded = (float)magnitude;
         uint32_t bits;
@@ -51,8 +39,8 @@ TD_INLINE uint64_t td_float_round(double magnitude, td_dtype dtype) {
     // Adding a power of two whose last place is the result's has the processor do the rounding.
     const struct td_float_format format = td_float_format(dtype);
     const uint64_t lowest = 1023 + 1 - format.bias, highest = 1023 + format.bias;
-    const uint64_t exponent = MIN(MAX(td_double_bits(magnitude) >> 52, lowest), highest);
+    const uint64_t exponent = MIN(MAX(td_double_to_bits(magnitude) >> 52, lowest), highest);
     const uint64_t power = (exponent + 52 - format.fraction_bits) << 52;
-    const uint64_t places = td_double_bits(magnitude + td_double_from_bits(power)) - power;
+    const uint64_t places = td_double_to_bits(magnitude + td_double_from_bits(power)) - power;
     return ((exponent - lowest) << format.fraction_bits) + places;
 }

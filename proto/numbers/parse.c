@@ -20,14 +20,14 @@ static double strtod_toward(const char *text, int direction) {
 // floats, so it rounds as the value itself does.
 __attribute__((cold)) static uint64_t round_slowly(const char *text, td_dtype dtype) {
     if (dtype == TD_FLOAT64)
-        return td_double_bits(strtod(text, NULL));
+        return td_double_to_bits(strtod(text, NULL));
     const double below = strtod_toward(text, FE_DOWNWARD);
-    const bool is_odd = td_double_bits(below) & 1;
+    const bool is_odd = td_double_to_bits(below) & 1;
     return td_float_round(is_odd ? below : strtod_toward(text, FE_UPWARD), dtype);
 }
 
 // In double arithmetic, whose few roundings stay well within one part in 2^49.
-TD_INLINE bool round_narrow(const struct td_decimal *decimal, td_dtype dtype, uint64_t *bits) {
+TD_TEMPLATE bool round_narrow(const struct td_decimal *decimal, td_dtype dtype, uint64_t *bits) {
     if (TD_RARELY(decimal->whole >> 53 || llabs(decimal->exponent) > TD_MAX_ROUGH_TEN))
         return false;
     const double whole = (double)(int64_t)decimal->whole;
@@ -47,9 +47,9 @@ TD_INLINE bool round_narrow(const struct td_decimal *decimal, td_dtype dtype, ui
 }
 
 // Eisel and Lemire's way: the top 64 bits of the digits times those of the power of ten.
-TD_INLINE bool round_wide(const struct td_decimal *decimal, uint64_t *bits) {
+TD_TEMPLATE bool round_wide(const struct td_decimal *decimal, uint64_t *bits) {
     if (!(decimal->fraction | decimal->tail | (uint64_t)decimal->exponent)) {
-        *bits = td_double_bits((double)decimal->whole);
+        *bits = td_double_to_bits((double)decimal->whole);
         return true;
     }
     const int64_t exponent = decimal->exponent - TD_MAX_FRACTION_DIGITS;
@@ -63,15 +63,16 @@ TD_INLINE bool round_wide(const struct td_decimal *decimal, uint64_t *bits) {
     const struct td_power *ten = td_power_of_ten(exponent);
     // Four truncations lose less than 2 in all. The last leaves 63 bits, which convert as signed.
     const int64_t low = (int64_t)((digits << zeros >> 64) * ten->high >> 65);
-    const uint64_t rounded = td_double_bits((double)low);
+    const uint64_t rounded = td_double_to_bits((double)low);
     const int64_t scale = ten->exponent + 65 - zeros;
     const int64_t biased = (int64_t)(rounded >> 52) + scale;
     *bits = rounded + ((uint64_t)scale << 52);
-    return biased > 1 && biased < 0x7FF && rounded == td_double_bits((double)((uint64_t)low + 2));
+    return biased > 1 && biased < 0x7FF &&
+           rounded == td_double_to_bits((double)((uint64_t)low + 2));
 }
 
-TD_INLINE enum td_parse_fault to_float(const struct td_decimal *decimal, td_dtype dtype,
-                                       uint64_t *bits) {
+TD_TEMPLATE enum td_parse_fault to_float(const struct td_decimal *decimal, td_dtype dtype,
+                                         uint64_t *bits) {
     const bool found =
         !decimal->overlong &&
         (dtype == TD_FLOAT64 ? round_wide(decimal, bits) : round_narrow(decimal, dtype, bits));
@@ -108,8 +109,8 @@ static struct integer read_integer_slowly(const char *text, int64_t exponent) {
     return (struct integer){magnitude, overflow ? TD_PARSE_RANGE : TD_PARSE_OK};
 }
 
-TD_INLINE enum td_parse_fault to_integer(const struct td_decimal *decimal, uint64_t lowest,
-                                         uint64_t highest, uint64_t *bits) {
+TD_TEMPLATE enum td_parse_fault to_integer(const struct td_decimal *decimal, uint64_t lowest,
+                                           uint64_t highest, uint64_t *bits) {
     struct integer integer = {decimal->whole, TD_PARSE_OK};
     if (TD_RARELY(decimal->overlong || decimal->fraction || decimal->tail || decimal->exponent))
         integer = read_integer_slowly(decimal->text, decimal->exponent);
@@ -125,7 +126,7 @@ struct element {
     uint64_t bits;
 };
 
-TD_INLINE const char *after_word(const char *at, const char *word) {
+TD_TEMPLATE const char *after_word(const char *at, const char *word) {
     return memcmp(at, word, strlen(word)) == 0 ? at + strlen(word) : NULL;
 }
 
@@ -144,7 +145,7 @@ static struct element read_non_finite(const char *at, td_dtype dtype) {
     return word;
 }
 
-TD_INLINE struct element read_bool(const char *at) {
+TD_TEMPLATE struct element read_bool(const char *at) {
     const bool is_true = !memcmp(at, "true", 4);
     const bool is_false = !memcmp(at, "fals", 4) & (at[4] == 'e');
     return (struct element){(is_true | is_false) ? at + 5 - is_true : NULL, is_true};
@@ -158,8 +159,8 @@ struct target {
     uint64_t highest;
 };
 
-TD_INLINE enum td_parse_fault read_element(const char *at, struct target target,
-                                           struct element *element) {
+TD_TEMPLATE enum td_parse_fault read_element(const char *at, struct target target,
+                                             struct element *element) {
     const bool is_integer = target.dtype == TD_INT64;
     if (target.dtype == TD_BOOL) {
         *element = read_bool(at);
@@ -176,7 +177,8 @@ TD_INLINE enum td_parse_fault read_element(const char *at, struct target target,
                       : to_float(&decimal, target.dtype, &element->bits);
 }
 
-TD_INLINE struct td_parsed read_run(const char *at, struct target target, char *out, size_t limit) {
+TD_TEMPLATE struct td_parsed read_run(const char *at, struct target target, char *out,
+                                      size_t limit) {
     for (size_t count = 0;;) {
         struct element element;
         const enum td_parse_fault fault = read_element(at, target, &element);
@@ -198,8 +200,8 @@ TD_INLINE struct td_parsed read_run(const char *at, struct target target, char *
     }
 }
 
-TD_INLINE struct td_parsed read_integers(const char *text, td_dtype dtype, size_t size, void *out,
-                                         size_t limit) {
+TD_TEMPLATE struct td_parsed read_integers(const char *text, td_dtype dtype, size_t size, void *out,
+                                           size_t limit) {
     const bool is_signed = td_dtype_is(dtype, TD_SIGNED);
     const uint64_t highest = UINT64_MAX >> (64 - 8 * size + is_signed);
     const struct target target = {TD_INT64, size, is_signed ? ~highest : 0, highest};

@@ -16,15 +16,15 @@ struct td_parsed {
 // space, a comma, a closing bracket or brace, or a NUL.
 struct td_parsed td_parse_elements(const char *text, td_dtype dtype, void *elements, size_t limit);
 
-TD_INLINE bool td_is_space(char c) {
+TD_TEMPLATE bool td_is_space(char c) {
     return c == ' ' || c == '\n' || c == '\r' || c == '\t';
 }
 
-TD_INLINE bool td_ends_element(char c) {
+TD_TEMPLATE bool td_ends_element(char c) {
     return c == ',' || c == ']' || c == '}' || c == '\0' || td_is_space(c);
 }
 
-TD_INLINE const char *td_skip_space(const char *at) {
+TD_TEMPLATE const char *td_skip_space(const char *at) {
     while (TD_RARELY(*at <= ' ') && td_is_space(*at))
         at++;
     return at;

@@ -27,23 +27,23 @@ struct td_powers {
 
 extern struct td_powers td_powers;
 
-TD_INLINE const struct td_power *td_power_of_ten(int64_t n) {
+TD_TEMPLATE const struct td_power *td_power_of_ten(int64_t n) {
     return &td_powers.tens[n + TD_MAX_TEN];
 }
 
-TD_INLINE const struct td_power *td_power_of_two(int64_t n) {
+TD_TEMPLATE const struct td_power *td_power_of_two(int64_t n) {
     return &td_powers.twos[n - TD_MIN_TWO];
 }
 
 // Good to the last place of a double.
-TD_INLINE double td_rough_power_of_ten(int64_t n) {
+TD_TEMPLATE double td_rough_power_of_ten(int64_t n) {
     return td_powers.rough_tens[n + TD_MAX_ROUGH_TEN];
 }
 
-TD_INLINE td_uint128 td_power_fraction(const struct td_power *power) {
+TD_TEMPLATE td_uint128 td_power_fraction(const struct td_power *power) {
     return (td_uint128)power->high << 64 | power->low;
 }
 
-TD_INLINE struct td_power td_power_make(td_uint128 fraction, int exponent) {
+TD_TEMPLATE struct td_power td_power_make(td_uint128 fraction, int exponent) {
     return (struct td_power){(uint64_t)(fraction >> 64), (uint64_t)fraction, exponent};
 }

@@ -26,7 +26,7 @@ size_t td_print_bound(td_dtype dtype) {
     return bounds[dtype] - 1U;
 }
 
-TD_INLINE uint64_t load_element(const char *elements, size_t index, size_t size) {
+TD_TEMPLATE uint64_t load_element(const char *elements, size_t index, size_t size) {
     uint64_t bits = 0;
     memcpy(&bits, elements + index * size, size);
     return bits;
@@ -41,33 +41,33 @@ __attribute__((constructor)) static void fill_fours(void) {
 }
 
 // The eight digits of a number below 10^8.
-TD_INLINE uint64_t split(uint64_t number) {
+TD_TEMPLATE uint64_t split(uint64_t number) {
     return fours[(uint32_t)number / 10000] | (uint64_t)fours[(uint32_t)number % 10000] << 32;
 }
 
 // These two need a digit other than zero.
-TD_INLINE int leading_zeros(uint64_t digits) {
+TD_TEMPLATE int leading_zeros(uint64_t digits) {
     return __builtin_ctzll(digits) >> 3;
 }
 
-TD_INLINE int trailing_zeros(uint64_t digits) {
+TD_TEMPLATE int trailing_zeros(uint64_t digits) {
     return __builtin_clzll(digits) >> 3;
 }
 
 // For a number below 10^8.
-TD_INLINE char *print_small(char *out, uint64_t number) {
+TD_TEMPLATE char *print_small(char *out, uint64_t number) {
     const uint64_t digits = split(number);
     const int zeros = leading_zeros(digits | UINT64_C(1) << 56);
     td_digits_store(out, digits >> 8 * zeros);
     return out + 8 - zeros;
 }
 
-TD_INLINE char *print_eight(char *out, uint64_t number) {
+TD_TEMPLATE char *print_eight(char *out, uint64_t number) {
     td_digits_store(out, split(number % TD_1E8));
     return out + 8;
 }
 
-TD_INLINE char *print_unsigned(char *out, uint64_t number) {
+TD_TEMPLATE char *print_unsigned(char *out, uint64_t number) {
     if (number < TD_1E8)
         return print_small(out, number);
     const uint64_t upper = number / TD_1E8;
@@ -76,8 +76,8 @@ TD_INLINE char *print_unsigned(char *out, uint64_t number) {
     return print_eight(out, number);
 }
 
-TD_INLINE char *print_integers(char *out, const char *elements, size_t count, size_t size,
-                               bool is_signed) {
+TD_TEMPLATE char *print_integers(char *out, const char *elements, size_t count, size_t size,
+                                 bool is_signed) {
     const uint64_t sign = (uint64_t)is_signed << (8 * size - 1);
     for (size_t i = 0; i < count; i++) {
         const uint64_t bits = load_element(elements, i, size);
@@ -110,7 +110,7 @@ struct spelling {
 
 enum { FIRST_DIGIT = 8 }; // where `whole` starts, padded to 8 or 16 digits
 
-TD_INLINE void spell(struct td_shortest shortest, td_dtype dtype, struct spelling *spelling) {
+TD_TEMPLATE void spell(struct td_shortest shortest, td_dtype dtype, struct spelling *spelling) {
     const int tenths_at = FIRST_DIGIT + (dtype == TD_FLOAT64 ? 16 : 8);
     const uint64_t upper = dtype == TD_FLOAT64 ? split(shortest.whole / TD_1E8) : 0;
     const uint64_t lower = split(dtype == TD_FLOAT64 ? shortest.whole % TD_1E8 : shortest.whole);
@@ -141,7 +141,7 @@ static char *print_scientific(char *out, const struct spelling *spelling) {
     return print_small(out + 1 + (exponent < 0), (uint64_t)abs(exponent));
 }
 
-TD_INLINE char *print_positional(char *out, const struct spelling *spelling, td_dtype dtype) {
+TD_TEMPLATE char *print_positional(char *out, const struct spelling *spelling, td_dtype dtype) {
     const int64_t point = spelling->point, end = spelling->end;
     const int64_t whole_digits = MAX(point - spelling->first, 1);
     memcpy(out, spelling->text + point - whole_digits, MAX_WHOLE_DIGITS);
@@ -151,8 +151,8 @@ TD_INLINE char *print_positional(char *out, const struct spelling *spelling, td_
     return out + MAX(end - point, 1);
 }
 
-TD_INLINE char *print_float(char *out, uint64_t bits, const struct spelling *spelling,
-                            td_dtype dtype) {
+TD_TEMPLATE char *print_float(char *out, uint64_t bits, const struct spelling *spelling,
+                              td_dtype dtype) {
     const struct td_float_format format = td_float_format(dtype);
     const bool negative = bits & format.sign;
     const int64_t places = (int64_t)spelling->point - spelling->first;
@@ -168,8 +168,8 @@ TD_INLINE char *print_float(char *out, uint64_t bits, const struct spelling *spe
 
 // Three short loops overlap better than one long one, and a processor stalls on loading bytes that
 // several stores have only just written.
-TD_INLINE char *print_floats(char *out, const char *elements, size_t count, size_t size,
-                             td_dtype dtype) {
+TD_TEMPLATE char *print_floats(char *out, const char *elements, size_t count, size_t size,
+                               td_dtype dtype) {
     enum { BATCH = 64 };
     struct td_shortest decimals[BATCH];
     struct spelling spellings[BATCH];

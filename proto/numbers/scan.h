@@ -17,14 +17,14 @@ struct td_decimal {
     int64_t exponent;
 };
 
-TD_INLINE const char *td_scan_past_digits(const char *at) {
+TD_TEMPLATE const char *td_scan_past_digits(const char *at) {
     while (td_is_digit(*at))
         at++;
     return at;
 }
 
 // This and the other parts' scanners give the part's end, or NULL if it is malformed.
-TD_INLINE const char *td_scan_whole(const char *at, struct td_decimal *decimal) {
+TD_TEMPLATE const char *td_scan_whole(const char *at, struct td_decimal *decimal) {
     static const uint32_t tens[] = {1, 10, 100, 1000, 10000, 100000, 1000000, 10000000};
     const char *first = at;
     uint64_t word = td_digits_load(at);
@@ -39,7 +39,7 @@ TD_INLINE const char *td_scan_whole(const char *at, struct td_decimal *decimal) 
 }
 
 // The length of a run of digits, up to 24.
-TD_INLINE unsigned td_scan_count(const char *at) {
+TD_TEMPLATE unsigned td_scan_count(const char *at) {
     const uint64_t gather = 0x0002040810204081; // brings each byte's top bit into the top byte
     uint64_t stops = 0;
     for (int i = 0; i < 3; i++)
@@ -48,7 +48,7 @@ TD_INLINE unsigned td_scan_count(const char *at) {
 }
 
 // Word `index` of `count` digits, with zeros after them.
-TD_INLINE uint64_t td_scan_word(const char *at, unsigned count, int index) {
+TD_TEMPLATE uint64_t td_scan_word(const char *at, unsigned count, int index) {
     static const uint64_t masks[6] = {TD_EACH_BYTE(15), TD_EACH_BYTE(15), TD_EACH_BYTE(15)};
     uint64_t word, mask;
     memcpy(&word, at + 8 * index, sizeof word);
@@ -56,7 +56,7 @@ TD_INLINE uint64_t td_scan_word(const char *at, unsigned count, int index) {
     return word & mask;
 }
 
-TD_INLINE const char *td_scan_fraction(const char *at, struct td_decimal *decimal) {
+TD_TEMPLATE const char *td_scan_fraction(const char *at, struct td_decimal *decimal) {
     const unsigned count = td_scan_count(at);
     decimal->fraction = td_digits_join(td_scan_word(at, count, 0)) * TD_1E8 +
                         td_digits_join(td_scan_word(at, count, 1));
@@ -69,7 +69,7 @@ TD_INLINE const char *td_scan_fraction(const char *at, struct td_decimal *decima
 }
 
 // Stops growing once no text could have enough digits to make up for it.
-TD_INLINE const char *td_scan_exponent(const char *at, struct td_decimal *decimal) {
+TD_TEMPLATE const char *td_scan_exponent(const char *at, struct td_decimal *decimal) {
     const bool negative = *at == '-';
     at += negative | (*at == '+');
     const char *first = at;
@@ -80,7 +80,7 @@ TD_INLINE const char *td_scan_exponent(const char *at, struct td_decimal *decima
     return at == first ? NULL : at;
 }
 
-TD_INLINE const char *td_scan_decimal(const char *at, struct td_decimal *decimal) {
+TD_TEMPLATE const char *td_scan_decimal(const char *at, struct td_decimal *decimal) {
     const bool negative = *at == '-';
     at += negative;
     *decimal = (struct td_decimal){.text = at, .negative = negative};

@@ -26,8 +26,8 @@ struct td_scaled {
 // For zero, subnormals, powers of two and close calls. What is not finite gets a huge exponent.
 struct td_shortest td_shortest_carefully(uint64_t bits, td_dtype dtype);
 
-TD_INLINE struct td_scaled td_shortest_scale(uint64_t significand, const struct td_power *place,
-                                             td_dtype dtype) {
+TD_TEMPLATE struct td_scaled td_shortest_scale(uint64_t significand, const struct td_power *place,
+                                               td_dtype dtype) {
     td_uint128 product = (td_uint128)significand * place->high;
     if (dtype == TD_FLOAT64)
         product += (td_uint128)significand * place->low >> 64;
@@ -37,18 +37,18 @@ TD_INLINE struct td_scaled td_shortest_scale(uint64_t significand, const struct 
 
 // An integer this close to the edge may be on either side of it: because of our own error, or, for
 // a narrow float, that of a client that rounds to float64 first.
-TD_INLINE bool td_shortest_is_close(uint64_t distance, uint64_t reach, td_dtype dtype) {
+TD_TEMPLATE bool td_shortest_is_close(uint64_t distance, uint64_t reach, td_dtype dtype) {
     const uint64_t margin = dtype == TD_FLOAT64 ? 64 : UINT64_C(1) << 36;
     return distance - reach + margin < 2 * margin;
 }
 
 // Ties, which can only be 0.25 and 0.75, go to the even digit.
-TD_INLINE int td_shortest_tenths(uint64_t fraction) {
+TD_TEMPLATE int td_shortest_tenths(uint64_t fraction) {
     return (int)(((fraction >> 4) * 10 + (UINT64_MAX >> 5) + (fraction >> 63)) >> 60);
 }
 
 // Takes the bits of a magnitude.
-TD_INLINE struct td_shortest td_shortest(uint64_t bits, td_dtype dtype) {
+TD_TEMPLATE struct td_shortest td_shortest(uint64_t bits, td_dtype dtype) {
     const struct td_float_format format = td_float_format(dtype);
     const uint64_t one = UINT64_C(1) << format.fraction_bits;
     if (TD_RARELY(bits - one >= format.infinity - one || bits % one == 0))
