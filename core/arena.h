@@ -5,7 +5,8 @@
 
 struct td_arena {
     struct td_arena_page *page; // the newest
-    size_t room;                // bytes left in it
+    size_t room;                // in that page
+    size_t bytes;               // in all pages
 };
 
 // Zeroed room for `count` items, or NULL when out of memory.

@@ -6,6 +6,14 @@
 
 #include "core/memory.h"
 
+// Scattered elements lie all over memory, so loops ask for them this far ahead.
+enum { AHEAD = 32 };
+
+static struct td_tensor *element_in_turn(const struct td_list *list, int64_t i) {
+    __builtin_prefetch(list->elements[MIN(i + AHEAD, list->length - 1)]);
+    return list->elements[i];
+}
+
 static td_status check_length(int64_t length, td_error *error) {
     if (length > TD_MAX_LIST_LENGTH)
         return td_fail(error, TD_TOO_LARGE,
@@ -48,7 +56,7 @@ td_status td_list_create(td_dtype dtype, const struct td_shape *element_shape, i
 td_status td_list_copy(const struct td_list *source, struct td_list **copy, td_error *error) {
     TD_TRY(td_list_create(source->dtype, &source->element_shape, source->length, copy, error));
     for (int64_t i = 0; i < (*copy)->capacity; i++)
-        (*copy)->elements[i] = td_tensor_ref(source->elements[i]);
+        (*copy)->elements[i] = td_tensor_ref(element_in_turn(source, i));
     (*copy)->bytes = source->bytes;
     (*copy)->filled = source->filled;
     return TD_OK;
@@ -64,7 +72,7 @@ void td_list_unref(struct td_list *list) {
     if (!list || atomic_fetch_sub(&list->references, 1) > 1)
         return;
     for (int64_t i = 0; i < list->length; i++)
-        td_tensor_unref(list->elements[i]);
+        td_tensor_unref(element_in_turn(list, i));
     td_free(list->elements);
     td_free(list);
 }

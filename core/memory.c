@@ -17,10 +17,11 @@ enum {
     // A thread settles its count with the others' when it has drifted by this much.
     DRIFT = 64 << 10,
     // A fresh mapping costs a pass over memory to zero it, so this many freed ones are kept.
-    SPARE_COUNT = 64,
-    SPARE_BYTES = 1 << 30,
+    SPARE_COUNT = 256,
     MOST_HEADROOM = 256 << 20,
 };
+
+#define ANY_AGE UINT64_MAX
 
 struct header {
     size_t bytes; // with the header
@@ -34,9 +35,14 @@ static _Thread_local size_t overdraft;
 static bool (*gate)(void);
 
 static pthread_mutex_t spare_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct header *spares[SPARE_COUNT];
+static struct spare {
+    struct header *header;
+    uint64_t since; // the count of trims when it was freed
+} spares[SPARE_COUNT];
 static atomic_size_t spare_bytes;
-static atomic_bool spares_are_fresh; // one was added since the last trim
+
+static int kept_by_malloc; // at the top of each arena
+static atomic_uint_fast64_t trims;
 
 void td_memory_unreserve(size_t bytes) {
     unsettled -= (ptrdiff_t)bytes;
@@ -52,14 +58,16 @@ static void unmap(struct header *header) {
     td_memory_unreserve(mapped);
 }
 
-// Takes out a spare mapping of `least` to `most` bytes, if there is one.
-static struct header *take_spare(size_t least, size_t most) {
+// Takes out a spare mapping of `least` to `most` bytes that was freed before that many trims, if
+// there is one.
+static struct header *take_spare(size_t least, size_t most, uint64_t before) {
     struct header *found = NULL;
     pthread_mutex_lock(&spare_lock);
-    for (int i = 0; i < SPARE_COUNT && !found; i++) {
-        if (spares[i] && spares[i]->mapped >= least && spares[i]->mapped <= most) {
-            found = spares[i];
-            spares[i] = NULL;
+    for (struct spare *spare = spares; spare < spares + SPARE_COUNT && !found; spare++) {
+        struct header *header = spare->header;
+        if (header && header->mapped >= least && header->mapped <= most && spare->since < before) {
+            found = header;
+            spare->header = NULL;
             spare_bytes -= found->mapped;
         }
     }
@@ -70,20 +78,20 @@ static struct header *take_spare(size_t least, size_t most) {
 static bool keep_spare(struct header *header) {
     bool kept = false;
     pthread_mutex_lock(&spare_lock);
-    for (int i = 0; i < SPARE_COUNT && !kept; i++) {
-        if (!spares[i] && spare_bytes + header->mapped <= SPARE_BYTES) {
-            spares[i] = header;
+    for (struct spare *spare = spares; spare < spares + SPARE_COUNT && !kept; spare++) {
+        if (!spare->header) {
+            *spare = (struct spare){header, trims};
             spare_bytes += header->mapped;
-            spares_are_fresh = kept = true;
+            kept = true;
         }
     }
     pthread_mutex_unlock(&spare_lock);
     return kept;
 }
 
-// Returns how many bytes went, or 0 if there was no spare.
-static size_t drop_spare(void) {
-    struct header *spare = take_spare(0, SIZE_MAX);
+// Returns how many bytes went, or 0 if there was no such spare.
+static size_t drop_spare(uint64_t before) {
+    struct header *spare = take_spare(0, SIZE_MAX, before);
     const size_t bytes = spare ? spare->mapped : 0;
     if (spare)
         unmap(spare);
@@ -105,7 +113,7 @@ bool td_memory_reserve(size_t bytes) {
             if (atomic_compare_exchange_weak(&used, &seen, seen + (ptrdiff_t)bytes))
                 return true;
         }
-    } while (drop_spare());
+    } while (drop_spare(ANY_AGE));
     return false;
 }
 
@@ -114,7 +122,7 @@ static struct header *map(size_t bytes) {
     const size_t length = roundup(bytes, PAGE);
     // Spares of other sizes give way, so that they never add to the peak.
     for (size_t dropped = 0, last = 1; last > 0 && dropped < length; dropped += last)
-        last = drop_spare();
+        last = drop_spare(ANY_AGE);
     if (!td_memory_reserve(length))
         return NULL;
     char *area =
@@ -150,7 +158,7 @@ static void *allocate(size_t bytes, bool zeroed) {
     struct header *header = NULL;
     if (bytes < MAPPED_FROM)
         header = from_heap(bytes, zeroed);
-    else if (zeroed || !(header = take_spare(bytes, bytes + bytes / 32 + PAGE)))
+    else if (zeroed || !(header = take_spare(bytes, bytes + bytes / 32 + PAGE, ANY_AGE)))
         header = map(bytes);
     if (!header)
         return NULL;
@@ -194,11 +202,12 @@ void td_memory_set_limit(size_t bytes) {
 }
 
 // By default malloc returns request-sized buffers to the system, and faults them in again. What it
-// keeps instead is not counted, and td_memory_trim reaches it only in the main thread's arena.
+// keeps instead is not counted.
 void td_memory_tune(size_t busy_threads) {
     mallopt(M_ARENA_MAX, (int)busy_threads + 1);
     mallopt(M_MMAP_THRESHOLD, MAPPED_FROM);
-    mallopt(M_TRIM_THRESHOLD, (int)MIN(limit / 32 / busy_threads, 16 * MAPPED_FROM));
+    kept_by_malloc = (int)MIN(limit / 32 / busy_threads, 16 * MAPPED_FROM);
+    mallopt(M_TRIM_THRESHOLD, kept_by_malloc);
 }
 
 size_t td_memory_limit(void) {
@@ -218,10 +227,22 @@ void td_memory_set_overdraft(size_t bytes) {
 }
 
 void td_memory_trim(void) {
-    const bool in_use = atomic_exchange(&spares_are_fresh, false);
-    while (!in_use && drop_spare()) {
+    while (drop_spare(trims)) {
     }
     malloc_trim(0);
+    trims++;
+}
+
+// malloc_trim leaves the top of a thread's arena. Only freeing a block of 64 KiB in it lowers that.
+void td_memory_follow_trim(void) {
+    static _Thread_local uint64_t followed;
+    if (followed == trims)
+        return;
+    followed = trims;
+    void *volatile block = malloc(64 << 10);
+    mallopt(M_TRIM_THRESHOLD, 0);
+    free(block);
+    mallopt(M_TRIM_THRESHOLD, kept_by_malloc);
 }
 
 void td_memory_set_gate(bool (*allow)(void)) {

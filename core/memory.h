@@ -30,9 +30,12 @@ void td_memory_set_overdraft(size_t bytes);
 bool td_memory_reserve(size_t bytes);
 void td_memory_unreserve(size_t bytes);
 
-// Gives freed memory, which is otherwise kept for the next request, back to the system. Large
-// blocks go only if none was freed since the last call.
+// Gives freed memory, which is otherwise kept for the next request, back to the system. A large
+// block goes only if it has not been used since the last call.
 void td_memory_trim(void);
+
+// Does the calling thread's share of the last trim. Each busy thread calls it now and then.
+void td_memory_follow_trim(void);
 
 // Asks `allow` before each allocation; NULL allows all. Tests fail allocations with it.
 void td_memory_set_gate(bool (*allow)(void));

@@ -17,13 +17,13 @@ struct td_shard {
 
 struct td_tensor {
     atomic_size_t references;
+    struct td_tensor *block; // or NULL; the tensor in whose data this one lies, with a reference
     td_dtype dtype;
     struct td_shape shape;
     struct td_shard shard;
     int64_t count; // of elements
     size_t bytes;
-    void *data;              // starts on a cache line, unless the tensor is in a block
-    struct td_tensor *block; // or NULL; the tensor in whose data this one lies, with a reference
+    void *data; // starts on a cache line, unless the tensor is in a block
 };
 
 // The size of such a tensor. Fails on a negative dimension, or if the product of the dimensions

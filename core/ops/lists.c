@@ -93,12 +93,16 @@ static td_status create_output(struct td_frame *frame, const struct td_shape *el
 
 static td_status build(struct td_frame *frame, const struct td_shape *element_shape, int64_t length,
                        struct placement *rows, td_error *error) {
+    enum { AHEAD = 32 };
     TD_TRY(spend_on_rows(frame, rows));
     TD_TRY(create_output(frame, element_shape, length, error));
-    for (size_t i = 0; i < (size_t)rows->tensor->shape.dims[0]; i++) {
+    struct td_list *list = frame->outputs[0].value.list;
+    for (size_t i = 0, count = (size_t)rows->tensor->shape.dims[0]; i < count; i++) {
         struct td_list_entry entry;
+        if (rows->indices && i + AHEAD < count)
+            __builtin_prefetch(&list->elements[rows->indices[i + AHEAD]]);
         TD_TRY(take_row(rows, i, true, &entry, error));
-        td_tensor_unref(td_list_exchange(frame->outputs[0].value.list, entry.index, entry.element));
+        td_tensor_unref(td_list_exchange(list, entry.index, entry.element));
     }
     return TD_OK;
 }

@@ -1,5 +1,7 @@
 // The allocator, and the arenas and buffers on top of it.
 #include <stdalign.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "core/arena.h"
 #include "core/buffer.h"
@@ -34,6 +36,25 @@ START_TEST(reused_memory_is_zeroed_on_request) {
     td_free(block);
 }
 
+static bool is_mapped(void *block) {
+    char *page = (char *)block - (uintptr_t)block % (uintptr_t)getpagesize();
+    return msync(page, 1, MS_ASYNC) == 0;
+}
+
+START_TEST(an_unused_large_block_goes_back_even_while_others_are_reused) {
+    void *idle = td_alloc(64 * mib), *busy = td_alloc(8 * mib);
+    td_free(idle);
+    for (int i = 0; i < 2; i++) {
+        ck_assert(is_mapped(idle));
+        td_free(busy);
+        td_memory_trim();
+        ck_assert(is_mapped(busy));
+        ck_assert_ptr_eq(td_alloc(8 * mib), busy);
+    }
+    ck_assert(!is_mapped(idle));
+    td_free(busy);
+}
+
 START_TEST(an_arena_gives_separate_zeroed_blocks) {
     struct td_arena arena = {0};
     const char *word = td_arena_copy(&arena, "tensors", 6);
@@ -66,6 +87,7 @@ START_TEST(a_buffer_remembers_a_lost_write) {
 void add_tests(TCase *tests) {
     tcase_add_test(tests, the_limit_holds_and_freed_memory_counts_no_more);
     tcase_add_loop_test(tests, reused_memory_is_zeroed_on_request, 0, 2);
+    tcase_add_test(tests, an_unused_large_block_goes_back_even_while_others_are_reused);
     tcase_add_test(tests, an_arena_gives_separate_zeroed_blocks);
     tcase_add_test(tests, a_buffer_remembers_a_lost_write);
 }
