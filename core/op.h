@@ -78,7 +78,8 @@ struct td_frame_output {
 
 // Work that a thread may still do before it should have been a worker's, in bytes moved.
 struct td_budget {
-    uint64_t left;
+    uint64_t limit;
+    uint64_t spent;
 };
 #define TD_UNLIMITED ((struct td_budget){UINT64_MAX})
 
@@ -133,10 +134,7 @@ static inline void td_frame_declare(struct td_frame *frame, int output, td_dtype
 // with the request, indices and inspected ones, declared outputs, and variables that are written
 // whole. `check` charges for any other work that it or `run` will do, before doing it.
 static inline TD_MUST_CHECK td_status td_budget_spend(struct td_budget *budget, uint64_t bytes) {
-    if (budget->left == UINT64_MAX)
-        return TD_OK;
-    if (bytes > budget->left)
-        return TD_WOULD_BLOCK;
-    budget->left -= bytes;
-    return TD_OK;
+    if (__builtin_add_overflow(budget->spent, bytes, &budget->spent))
+        budget->spent = UINT64_MAX;
+    return budget->spent > budget->limit ? TD_WOULD_BLOCK : TD_OK;
 }

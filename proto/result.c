@@ -1,5 +1,13 @@
 #include "proto/result.h"
 
+bool td_result_has_data(const struct td_result *result) {
+    for (int i = 0; i < TD_MAX_OUTPUTS; i++) {
+        if (td_value_exists(result->outputs[i].value) || result->outputs[i].source)
+            return true;
+    }
+    return false;
+}
+
 void td_output_fini(struct td_output *output) {
     td_value_unref(output->value);
     if (output->source)

@@ -38,5 +38,7 @@ struct td_results {
     uint64_t position;
 };
 
+bool td_result_has_data(const struct td_result *result);
+
 void td_output_fini(struct td_output *output);
 void td_results_fini(struct td_results *results);

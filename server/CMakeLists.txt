@@ -7,6 +7,7 @@ add_layer(
   thread.c
   http/access.c
   http/admit.c
+  http/completion.c
   http/connection.c
   http/data_routes.c
   http/exchange.c
@@ -39,13 +40,13 @@ add_layer(
   store/holds.c
   store/listing.c
   store/locks.c
+  store/receipt.c
+  store/receipts.c
   store/report.c
   store/step.c
   store/store.c
   store/table.c
   store/view.c
-  store/receipt.c
-  store/receipts.c
 )
 target_link_libraries(td_server PUBLIC td_proto PkgConfig::libuv PkgConfig::microhttpd
                                        PkgConfig::gnutls PkgConfig::xxhash)

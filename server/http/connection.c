@@ -59,6 +59,7 @@ void td_connections_accept(uv_poll_t *incoming, int status, int events) {
     (void)status;
     (void)events;
     struct td_http *http = ((struct td_loop *)incoming->loop->data)->http;
+    http->last_accepted = uv_now(incoming->loop);
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
         struct td_connection accepted = {.peer_length = sizeof accepted.peer};
         accepted.socket = accept4(http->listener.socket, (struct sockaddr *)&accepted.peer,

@@ -3,27 +3,26 @@
 #include <sys/param.h>
 
 #include "core/memory.h"
-#include "server/log.h"
 
 enum {
     // What a loop does itself, in bytes moved: about a millisecond's work.
     LOOP_BUDGET = 4 << 20,
+    // For its only connection it does more, since nobody waits and a worker would cost time.
+    LONE_BUDGET = 64 << 20,
     DROPPED_BYTES = 1 << 20,
-    // What took this long to build may be slow to free as well, so a worker does it.
-    SLOW_NANOSECONDS = 20000000,
 };
 
 static void suspend(struct td_exchange *exchange) {
     exchange->suspended = true;
     exchange->connection->deadline = 0;
-    exchange->connection->loop->suspended++;
+    exchange->loop->suspended++;
     MHD_suspend_connection(exchange->connection->handle);
 }
 
 static void resume(struct td_exchange *exchange) {
     exchange->suspended = false;
     td_connection_allow(exchange->connection, 0);
-    exchange->connection->loop->suspended--;
+    exchange->loop->suspended--;
     MHD_resume_connection(exchange->connection->handle);
 }
 
@@ -32,14 +31,14 @@ static void after_work(uv_work_t *work, int status) {
     struct td_exchange *exchange = work->data;
     exchange->on_worker = false;
     resume(exchange);
-    td_loop_pump(exchange->connection->loop);
+    td_loop_pump(exchange->loop);
 }
 
 static enum MHD_Result hand_to_worker(struct td_exchange *exchange, uv_work_cb job) {
     suspend(exchange);
-    exchange->on_worker = true;
+    exchange->on_worker = exchange->needed_worker = true;
     exchange->work.data = exchange;
-    uv_queue_work(&exchange->connection->loop->uv, &exchange->work, job, after_work);
+    uv_queue_work(&exchange->loop->uv, &exchange->work, job, after_work);
     return MHD_YES;
 }
 
@@ -96,9 +95,11 @@ static td_status decode(struct td_exchange *exchange) {
 }
 
 static td_status execute(struct td_exchange *exchange) {
+    struct td_loop *loop = exchange->loop;
+    struct td_store *store = exchange->service->store;
     const bool as_text = exchange->head.accepts == TD_WIRE_JSON;
-    const struct td_terms terms = {
-        .budget = exchange->on_worker ? TD_UNLIMITED : (struct td_budget){LOOP_BUDGET},
+    struct td_terms terms = {
+        .budget = TD_UNLIMITED,
         .max_result_bytes = exchange->service->config->max_result,
         .leaves_headroom = true,
         .set_aside = TD_STORAGE_BYTES,
@@ -106,8 +107,12 @@ static td_status execute(struct td_exchange *exchange) {
         .streams = !as_text,
     };
     td_results_fini(&exchange->results);
-    return td_store_execute(exchange->service->store, &exchange->request, terms, &exchange->results,
-                            &exchange->error);
+    if (exchange->on_worker)
+        return td_store_execute(store, &exchange->request, terms, &exchange->results,
+                                &exchange->error);
+    terms.budget.limit = !as_text && td_loop_is_lone(loop) ? LONE_BUDGET : LOOP_BUDGET;
+    return td_store_begin(store, &exchange->request, terms, &exchange->results, &loop->arithmetic,
+                          &exchange->error);
 }
 
 static td_status serve(struct td_exchange *exchange) {
@@ -151,7 +156,7 @@ static bool is_settled(struct td_exchange *exchange) {
 }
 
 static enum MHD_Result settle(struct td_exchange *exchange) {
-    struct td_loop *loop = exchange->connection->loop;
+    struct td_loop *loop = exchange->loop;
     if (is_settled(exchange))
         return td_exchange_reply(exchange);
     loop->awaits_disk = true;
@@ -184,6 +189,7 @@ static enum MHD_Result begin(struct MHD_Connection *handle, const char *path, co
         return td_reply_out_of_memory(handle);
     memset(exchange, 0, offsetof(struct td_exchange, error));
     exchange->service = connection->loop->http->service;
+    exchange->loop = connection->loop;
     exchange->connection = connection;
     exchange->started = uv_hrtime();
     exchange->method = method;
@@ -214,68 +220,8 @@ enum MHD_Result td_exchange_handle(void *unused, struct MHD_Connection *handle, 
         *length = 0;
         return receive(exchange, data, taken);
     }
+    td_loop_catch_up(exchange->loop);
     if (exchange->status == TD_OK && exchange->stage < TD_SERVED && !try_to_serve(exchange))
         return hand_to_worker(exchange, serve_on_worker);
     return settle(exchange);
-}
-
-static void record(const struct td_exchange *exchange) {
-    enum { CLIENT_LEFT = 499 };
-    const struct td_connection *connection = exchange->connection;
-    const struct td_observation seen = {
-        .label = exchange->op && exchange->route->decode ? exchange->op->name
-                 : exchange->route                       ? exchange->route->label
-                                                         : "unknown",
-        .status = exchange->replied ? exchange->reply.status : CLIENT_LEFT,
-        .nanoseconds = uv_hrtime() - exchange->started,
-        .received = exchange->upload.received,
-        .sent = td_stream_size(&exchange->reply.body),
-    };
-    td_metrics_observe(exchange->service->metrics, connection->loop->index, &seen);
-    if (exchange->service->config->access_log)
-        td_log(TD_INFO, "%s %.16s %.1024s %u in=%zu out=%zu %.3f ms",
-               td_address_format(&connection->peer, (char[TD_ADDRESS_TEXT_SIZE]){0}),
-               exchange->method, exchange->path, seen.status, seen.received, seen.sent,
-               (double)seen.nanoseconds / 1e6);
-}
-
-static void empty_out(uv_work_t *work) {
-    struct td_exchange *exchange = work->data;
-    td_stream_fini(&exchange->reply.body);
-    td_listing_fini(&exchange->listing);
-    td_results_fini(&exchange->results);
-    td_request_fini(&exchange->request);
-    XXH3_freeState(exchange->fingerprint);
-    td_buffer_fini(&exchange->slow_piece);
-    td_upload_fini(&exchange->upload);
-}
-
-static void discard(uv_work_t *work, int status) {
-    (void)status;
-    td_free(work->data);
-}
-
-void td_exchange_complete(void *unused, struct MHD_Connection *handle, void **own,
-                          enum MHD_RequestTerminationCode code) {
-    (void)unused;
-    (void)handle;
-    (void)code;
-    struct td_exchange *exchange = *own;
-    if (!exchange)
-        return;
-    struct td_connection *connection = exchange->connection;
-    record(exchange);
-    if (exchange->cut_short)
-        td_connection_linger(connection);
-    td_connection_allow(connection, 0);
-    connection->loop->exchanges--;
-
-    exchange->work.data = exchange;
-    if (uv_hrtime() - exchange->started > SLOW_NANOSECONDS) {
-        uv_queue_work(&connection->loop->uv, &exchange->work, empty_out, discard);
-    } else {
-        empty_out(&exchange->work);
-        discard(&exchange->work, 0);
-    }
-    *own = NULL;
 }

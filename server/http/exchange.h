@@ -6,6 +6,8 @@
 //            starts on the loop, and moves to a worker if it turns out to be slow.
 //   settle   The reply waits until all that it shows is on disk.
 //   reply    It is handed to libmicrohttpd, which reads its data from the results.
+//
+// On the loop, arithmetic that the reply does not show may follow it, still under the locks.
 #pragma once
 
 #include "server/checksum.h"
@@ -44,6 +46,7 @@ enum td_stage { TD_RECEIVING, TD_DECODED, TD_SERVED };
 
 struct td_exchange {
     struct td_service *service;
+    struct td_loop *loop;
     struct td_connection *connection;
     uint64_t started; // in nanoseconds
     const char *method;
@@ -63,6 +66,7 @@ struct td_exchange {
 
     enum td_stage stage;
     bool on_worker;
+    bool needed_worker;
     bool suspended;
     bool cut_short; // answered without reading the body
     bool omits_data;
@@ -74,14 +78,19 @@ struct td_exchange {
     td_error error; // last, so that it need not be zeroed
 };
 
-// exchange.c: the daemon's two callbacks, and the loop's.
+// exchange.c
 
+// The daemon's callback for each stage.
 enum MHD_Result td_exchange_handle(void *unused, struct MHD_Connection *handle, const char *path,
                                    const char *method, const char *version, const char *data,
                                    size_t *length, void **own);
+void td_exchanges_resume_durable(struct td_loop *loop);
+
+// completion.c
+
+// The daemon's last callback.
 void td_exchange_complete(void *unused, struct MHD_Connection *handle, void **own,
                           enum MHD_RequestTerminationCode code);
-void td_exchanges_resume_durable(struct td_loop *loop);
 
 // admit.c
 

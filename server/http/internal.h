@@ -43,11 +43,12 @@ struct td_loop {
     struct td_thread thread;
     uv_loop_t uv;
     struct MHD_Daemon *daemon;
-    uv_poll_t events; // on the daemon's epoll descriptor
-    uv_idle_t idle;   // keeps the loop from sleeping
-    bool unfinished;  // the daemon has more to do without a new event
-    bool has_polled;  // since the daemon last ran
-    struct td_lookout lookout;
+    uv_poll_t events;              // on the daemon's epoll descriptor
+    uv_idle_t idle;                // keeps the loop from sleeping
+    bool unfinished;               // the daemon has more to do without a new event
+    bool has_polled;               // since the daemon last ran
+    struct td_lookout lookouts[2]; // between requests, and within them
+    struct td_lookout *lookout;    // for the present wait, if any
     uv_timer_t sweep;
     uv_async_t wake;
 
@@ -59,7 +60,8 @@ struct td_loop {
 
     size_t exchanges; // requests under way
     size_t suspended;
-    struct td_exchange *waiting; // for the log
+    struct td_transaction *arithmetic; // of the last request, to be done once its reply has left
+    struct td_exchange *waiting;       // for the log
     atomic_bool awaits_disk;
     uint64_t drain_deadline;
     bool stopped; // libuv still finishes its turn, in which no request may start
@@ -75,6 +77,7 @@ struct td_http {
     uint64_t timeout; // in milliseconds
     atomic_size_t spare_connections;
     atomic_size_t lingering;
+    atomic_uint_fast64_t last_accepted; // in the loops' milliseconds
     atomic_bool stopping;
     uv_poll_t incoming; // on the first loop
     size_t loop_count;  // of those that were set up
@@ -90,6 +93,12 @@ void td_loop_fini(struct td_loop *loop);
 
 // Lets the daemon do all that it can. It sees a resumed connection only through this.
 void td_loop_pump(struct td_loop *loop);
+
+// Whether the loop has one connection, and is unlikely to get another soon.
+bool td_loop_is_lone(const struct td_loop *loop);
+
+// Does the loop's `arithmetic`, if any.
+void td_loop_catch_up(struct td_loop *loop);
 
 // connection.c
 

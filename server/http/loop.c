@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <sys/param.h>
 
+#include "core/memory.h"
 #include "server/http/exchange.h"
 
 enum {
@@ -24,20 +25,35 @@ static void on_idle(uv_idle_t *idle) {
     struct td_loop *loop = idle->loop->data;
     if (loop->unfinished)
         td_loop_pump(loop);
-    else if (loop->has_polled && !td_lookout_continue(&loop->lookout))
+    else if (loop->has_polled && !td_lookout_continue(loop->lookout))
         uv_idle_stop(idle);
     else
         loop->has_polled = true;
+}
+
+bool td_loop_is_lone(const struct td_loop *loop) {
+    enum { QUIET_MILLISECONDS = 500 };
+    return loop->load == 1 && uv_now(&loop->uv) > loop->http->last_accepted + QUIET_MILLISECONDS;
+}
+
+void td_loop_catch_up(struct td_loop *loop) {
+    td_store_finish(loop->arithmetic);
+    loop->arithmetic = NULL;
 }
 
 void td_loop_pump(struct td_loop *loop) {
     MHD_UNSIGNED_LONG_LONG wait;
     if (loop->stopped)
         return;
+    if (loop->lookout)
+        td_lookout_end(loop->lookout);
     MHD_run(loop->daemon);
+    td_loop_catch_up(loop);
     loop->unfinished = MHD_get_timeout(loop->daemon, &wait) == MHD_YES && wait == 0;
     loop->has_polled = false;
-    if (loop->unfinished || (loop->connections && td_lookout_begin(&loop->lookout)))
+    const bool waits = loop->connections && !loop->unfinished;
+    loop->lookout = waits ? &loop->lookouts[loop->exchanges > 0] : NULL;
+    if (loop->unfinished || (waits && td_lookout_begin(loop->lookout)))
         uv_idle_start(&loop->idle, on_idle);
     else
         uv_idle_stop(&loop->idle);
@@ -55,6 +71,7 @@ static void on_sweep(uv_timer_t *timer) {
     if (loop->index == 0 && !loop->drain_deadline) // in case it ran out of descriptors
         uv_poll_start(&loop->http->incoming, UV_READABLE, td_connections_accept);
     td_connections_sweep(loop);
+    td_memory_follow_trim();
     td_loop_pump(loop);
 }
 

@@ -3,7 +3,7 @@
 #include "core/memory.h"
 
 // Each takes about a millisecond.
-enum { QUICK_BODY_BYTES = 2 << 20, QUICK_HEADER_BYTES = 64 << 10 };
+enum { QUICK_BODY_BYTES = 2 << 20, QUICK_FILE_BYTES = 32 << 20, QUICK_HEADER_BYTES = 64 << 10 };
 
 static td_status check_size(const struct td_upload *upload, size_t bytes, td_error *error) {
     if (bytes > upload->limit)
@@ -45,7 +45,8 @@ td_status td_upload_feed(struct td_upload *upload, const char *data, size_t leng
 }
 
 bool td_upload_is_slow_to_decode(const struct td_upload *upload) {
-    return upload->received > QUICK_BODY_BYTES || upload->file.header_bytes > QUICK_HEADER_BYTES;
+    const size_t quick = upload->wire == TD_WIRE_SAFETENSORS ? QUICK_FILE_BYTES : QUICK_BODY_BYTES;
+    return upload->received > quick || upload->file.header_bytes > QUICK_HEADER_BYTES;
 }
 
 td_status td_upload_finish(struct td_upload *upload, struct td_body *body, td_error *error) {

@@ -1,4 +1,4 @@
-// The one executor: claim, lock, check, log, run, unlock.
+// The one executor: claim, lock, check, log, commit, run, unlock.
 #include <sys/param.h>
 
 #include "server/store/transaction.h"
@@ -6,7 +6,10 @@
 // Setting up a step costs about as much as moving this many bytes.
 enum { BYTES_PER_STEP = 8 << 10 };
 
-static td_status begin(struct td_transaction *transaction) {
+// With less work than this, sending a reply first would hold the locks for longer than it saves.
+enum { LEAST_OVERTAKEN = 1 << 20 };
+
+static td_status set_up(struct td_transaction *transaction) {
     const struct td_request *request = transaction->request;
     struct td_results *results = transaction->results;
     TD_TRY(td_budget_spend(&transaction->terms.budget, request->count * BYTES_PER_STEP));
@@ -41,16 +44,15 @@ static td_status claim_key(struct td_transaction *transaction) {
                               transaction->error);
 }
 
-static td_status preserve(struct td_transaction *transaction, size_t first, size_t end,
-                          bool undoable) {
-    for (size_t i = first; i < end; i++)
+static td_status preserve_waiting(struct td_transaction *transaction, size_t end, bool undoable) {
+    for (size_t i = transaction->first_waiting; i < end; i++)
         TD_TRY(td_step_preserve(transaction, &transaction->steps[i], undoable));
     return TD_OK;
 }
 
-static void run(struct td_transaction *transaction, size_t first, size_t end) {
-    for (size_t i = first; i < end; i++) {
-        struct td_step *step = &transaction->steps[i];
+static void run_waiting(struct td_transaction *transaction, size_t end) {
+    while (transaction->first_waiting < end) {
+        struct td_step *step = &transaction->steps[transaction->first_waiting++];
         td_step_run(step);
         for (int j = 0; step->call->op->params[j].name; j++) {
             if (step->holds[j])
@@ -61,8 +63,7 @@ static void run(struct td_transaction *transaction, size_t first, size_t end) {
     }
 }
 
-// `*waiting` is the first step that has not run.
-static td_status prepare(struct td_transaction *transaction, size_t *waiting) {
+static td_status prepare(struct td_transaction *transaction) {
     const struct td_request *request = transaction->request;
     TD_TRY(td_etag_check(transaction));
     for (size_t i = 0; i < request->count; i++) {
@@ -70,16 +71,15 @@ static td_status prepare(struct td_transaction *transaction, size_t *waiting) {
         if (step->recalled)
             continue;
         if (td_step_must_wait(step)) {
-            TD_TRY(preserve(transaction, *waiting, i, true));
-            run(transaction, *waiting, i);
-            *waiting = i;
+            TD_TRY(preserve_waiting(transaction, i, true));
+            run_waiting(transaction, i);
         }
         const td_status status = td_step_prepare(transaction, step);
         if (status != TD_OK)
             return status == TD_WOULD_BLOCK ? status
                                             : td_request_blame(request, i, transaction->error);
     }
-    return preserve(transaction, *waiting, request->count, false);
+    return preserve_waiting(transaction, request->count, false);
 }
 
 static bool needs_receipt(const struct td_transaction *transaction) {
@@ -176,10 +176,10 @@ static void roll_back(struct td_transaction *transaction) {
     }
 }
 
-static td_status execute_locked(struct td_transaction *transaction) {
-    size_t waiting = 0;
+// Settles the request's outcome and its results, apart from the arithmetic that is still waiting.
+static td_status decide(struct td_transaction *transaction) {
     uint64_t position = 0;
-    td_status status = prepare(transaction, &waiting);
+    td_status status = prepare(transaction);
     const bool changes = has_changes(transaction);
     if (status == TD_OK && changes)
         status = write_down(transaction, &position);
@@ -187,48 +187,88 @@ static td_status execute_locked(struct td_transaction *transaction) {
         roll_back(transaction);
         return status;
     }
-    run(transaction, waiting, transaction->request->count);
     if (changes)
         commit(transaction, position);
     td_etag_report(transaction);
     return TD_OK;
 }
 
-static td_status execute(struct td_transaction *transaction) {
-    TD_TRY(begin(transaction));
+static td_status lock_and_decide(struct td_transaction *transaction) {
+    TD_TRY(set_up(transaction));
     TD_TRY(claim_key(transaction));
     TD_TRY(td_holds_acquire(transaction));
     for (size_t i = 0; i < transaction->request->count; i++) {
         if (td_step_read_ahead(transaction, &transaction->steps[i]) != TD_OK) {
-            td_holds_note_published(transaction);
+            td_holds_note_positions(transaction);
             return td_request_blame(transaction->request, i, transaction->error);
         }
     }
     TD_TRY(td_holds_lock(transaction));
-    const td_status status = execute_locked(transaction);
-    td_holds_unlock(transaction);
+    const td_status status = decide(transaction);
+    td_holds_note_positions(transaction);
     return status;
 }
 
-td_status td_store_execute(struct td_store *store, struct td_request *request,
-                           struct td_terms terms, struct td_results *results, td_error *error) {
-    struct td_transaction transaction = {
+// The next request may come before this one's memory is freed, so there must be room for both.
+static bool can_be_overtaken(const struct td_transaction *transaction) {
+    const uint64_t work = transaction->terms.budget.spent;
+    if (work < LEAST_OVERTAKEN ||
+        work > td_memory_storable() - MIN(td_memory_used(), td_memory_storable()))
+        return false;
+    bool has_arithmetic = false;
+    for (size_t i = transaction->first_waiting; i < transaction->request->count; i++) {
+        if (td_result_has_data(transaction->steps[i].result))
+            return false;
+        has_arithmetic |= transaction->steps[i].call->op->run != NULL;
+    }
+    return has_arithmetic;
+}
+
+td_status td_store_begin(struct td_store *store, struct td_request *request, struct td_terms terms,
+                         struct td_results *results, struct td_transaction **unfinished,
+                         td_error *error) {
+    struct td_transaction *transaction = td_arena_alloc(&results->arena, 1, sizeof *transaction);
+    *unfinished = NULL;
+    if (!transaction)
+        return td_out_of_memory(error, sizeof *transaction);
+    *transaction = (struct td_transaction){
         .store = store,
         .request = request,
         .results = results,
         .terms = terms,
-        .may_block = terms.budget.left == TD_UNLIMITED.left,
+        .may_block = terms.budget.limit == TD_UNLIMITED.limit,
         .error = error,
     };
-    const td_status status = execute(&transaction);
+    const td_status status = lock_and_decide(transaction);
     if (td_status_is_failure(status) && results->replayed)
         td_error_prefix(error, "the changes were applied earlier, but ");
+    td_receipts_release(store->receipts, &transaction->claim);
+    if (status != TD_OK)
+        transaction->first_waiting = request->count;
+    if (can_be_overtaken(transaction))
+        *unfinished = transaction;
+    else
+        td_store_finish(transaction);
+    return status;
+}
+
+void td_store_finish(struct td_transaction *transaction) {
+    if (!transaction)
+        return;
+    run_waiting(transaction, transaction->request->count);
+    td_holds_unlock(transaction);
 
     // Whatever is slow to free is freed here, after the locks.
-    td_receipts_release(store->receipts, &transaction.claim);
-    for (size_t i = 0; transaction.steps && i < request->count; i++)
-        td_step_fini(&transaction.steps[i]);
-    td_holds_release(&transaction);
-    td_arena_fini(&transaction.arena);
+    for (size_t i = 0; transaction->steps && i < transaction->request->count; i++)
+        td_step_fini(&transaction->steps[i]);
+    td_holds_release(transaction);
+    td_arena_fini(&transaction->arena);
+}
+
+td_status td_store_execute(struct td_store *store, struct td_request *request,
+                           struct td_terms terms, struct td_results *results, td_error *error) {
+    struct td_transaction *unfinished;
+    const td_status status = td_store_begin(store, request, terms, results, &unfinished, error);
+    td_store_finish(unfinished);
     return status;
 }

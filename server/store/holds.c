@@ -87,34 +87,28 @@ td_status td_holds_lock(struct td_transaction *transaction) {
     TD_TRY(td_lock_all(&names, creates, transaction->may_block, &store->waits));
     const td_status status = td_lock_all(transaction->locks, transaction->hold_count,
                                          transaction->may_block, &store->waits);
+    transaction->is_locked = status == TD_OK;
     if (status != TD_OK)
         td_unlock_all(&names, creates);
     return status;
 }
 
-// Whatever the request saw, even to be refused, may be in its reply.
-static void note_positions(const struct td_transaction *transaction) {
+void td_holds_note_positions(const struct td_transaction *transaction) {
     uint64_t *position = &transaction->results->position;
-    for (size_t i = 0; i < transaction->hold_count; i++) {
-        const struct td_variable *variable = transaction->holds[i].variable;
-        const uint64_t seen = td_value_exists(variable->value) ? variable->state.position
-                                                               : transaction->store->last_removal;
-        *position = MAX(*position, seen);
-    }
-}
-
-void td_holds_note_published(const struct td_transaction *transaction) {
     for (size_t i = 0; i < transaction->hold_count; i++) {
         struct td_summary summary;
         struct td_variable_state state;
         td_variable_peek(transaction->holds[i].variable, &summary, &state);
-        transaction->results->position = MAX(transaction->results->position, state.position);
+        const uint64_t seen =
+            summary.dtype == TD_NO_DTYPE ? transaction->store->last_removal : state.position;
+        *position = MAX(*position, seen);
     }
 }
 
 void td_holds_unlock(struct td_transaction *transaction) {
     const struct td_lock_request names = {&transaction->store->names, false};
-    note_positions(transaction);
+    if (!transaction->is_locked)
+        return;
     td_unlock_all(transaction->locks, transaction->hold_count);
     td_unlock_all(&names, names_lock_count(transaction));
 }

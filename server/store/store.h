@@ -6,6 +6,7 @@
 
 struct td_store;
 struct td_receipts;
+struct td_transaction;
 
 // Where the store writes down each change before making it. Positions rise from 1.
 struct td_journal {
@@ -47,6 +48,14 @@ struct td_terms {
 TD_MUST_CHECK td_status td_store_execute(struct td_store *store, struct td_request *request,
                                          struct td_terms terms, struct td_results *results,
                                          td_error *error);
+
+// The same in two halves, so that a reply can leave before the arithmetic, which cannot fail. If
+// the results do not depend on it, `*unfinished` may be set. The locks are then still held: this
+// thread must finish it soon, before it uses the store again or frees the request or the results.
+TD_MUST_CHECK td_status td_store_begin(struct td_store *store, struct td_request *request,
+                                       struct td_terms terms, struct td_results *results,
+                                       struct td_transaction **unfinished, td_error *error);
+void td_store_finish(struct td_transaction *unfinished); // accepts NULL
 
 // Variables sorted by name. A zeroed listing is empty.
 struct td_listing {

@@ -49,9 +49,11 @@ struct td_transaction {
     struct td_arena arena;
     struct td_claim claim;
     struct td_step *steps; // one for each call
+    size_t first_waiting;  // the steps before it have run
     struct td_hold *holds; // sorted by address, one for each variable
     struct td_lock_request *locks;
     size_t hold_count;
+    bool is_locked;
     size_t result_bytes;
 };
 
@@ -60,12 +62,12 @@ struct td_transaction {
 // Finds every variable that the steps name, without locking it.
 TD_MUST_CHECK td_status td_holds_acquire(struct td_transaction *transaction);
 TD_MUST_CHECK td_status td_holds_lock(struct td_transaction *transaction);
-void td_holds_unlock(struct td_transaction *transaction);
+void td_holds_unlock(struct td_transaction *transaction); // if they were locked
 void td_holds_release(struct td_transaction *transaction);
 
-// For a refusal that rests on what the variables published, without their locks: makes it wait
-// until that is on disk.
-void td_holds_note_published(const struct td_transaction *transaction);
+// Makes the reply wait until all that the request can have seen, even to be refused, is on disk.
+// Needs no lock.
+void td_holds_note_positions(const struct td_transaction *transaction);
 
 // Counts one write, remembering how the variable was before the first.
 void td_hold_change(struct td_hold *hold);

@@ -173,7 +173,7 @@ START_TEST(optimizers_refuse_what_tensorflow_does) {
 START_TEST(long_scatters_are_left_to_a_worker) {
     start_scatter("ScatterAdd", tensor_of_zeros(TD_FLOAT32, SHAPE(1, 1000)), VECTOR(0, 0, 0),
                   FLOATS(SCALAR, 1));
-    call.budget.left = 10000;
+    call.budget.limit = 10000;
     ck_assert_int_eq(call_run(&call), TD_WOULD_BLOCK);
     call_fini(&call);
 }

@@ -42,6 +42,18 @@ def test_no_update_is_lost(server, client, rows, steps):
     assert_same(client.read("w"), np.full((rows, 33), CLIENTS * steps, np.int32))
 
 
+@pytest.mark.parametrize("durability", ["none", "sync"])
+def test_an_update_is_whole_for_everyone_once_it_is_answered(start_server, tmp_path, durability):
+    """At this size the reply leaves before the arithmetic is done."""
+    server = start_server("--threads", 2, "--durability", durability, "--data-dir", tmp_path)
+    with server.client(SAFETENSORS) as writer, server.client(SAFETENSORS) as reader:
+        writer.create(w=np.zeros((500, 1000), np.int32), rows=np.arange(500))
+        for count in range(1, 101):
+            writer.op("ScatterAdd", ref="w", indices="rows", updates=1).ok()
+            corners = reader.op("GatherNd", params="w", indices=[[499, 999], [0, 0]])
+            assert corners.ok()["output"].tolist() == [count, count]
+
+
 def test_if_match_makes_read_then_write_safe(server, client):
     client.create(counter=np.int32(0))
 

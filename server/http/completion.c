@@ -1,0 +1,74 @@
+// The end of an exchange: it is counted, logged and freed.
+#include "core/memory.h"
+#include "server/http/exchange.h"
+#include "server/log.h"
+
+static void record(const struct td_exchange *exchange) {
+    enum { CLIENT_LEFT = 499 };
+    const struct td_connection *connection = exchange->connection;
+    const struct td_observation seen = {
+        .label = exchange->op && exchange->route->decode ? exchange->op->name
+                 : exchange->route                       ? exchange->route->label
+                                                         : "unknown",
+        .status = exchange->replied ? exchange->reply.status : CLIENT_LEFT,
+        .nanoseconds = uv_hrtime() - exchange->started,
+        .received = exchange->upload.received,
+        .sent = td_stream_size(&exchange->reply.body),
+    };
+    td_metrics_observe(exchange->service->metrics, connection->loop->index, &seen);
+    if (exchange->service->config->access_log)
+        td_log(TD_INFO, "%s %.16s %.1024s %u in=%zu out=%zu %.3f ms",
+               td_address_format(&connection->peer, (char[TD_ADDRESS_TEXT_SIZE]){0}),
+               exchange->method, exchange->path, seen.status, seen.received, seen.sent,
+               (double)seen.nanoseconds / 1e6);
+}
+
+static void empty_out(uv_work_t *work) {
+    struct td_exchange *exchange = work->data;
+    td_stream_fini(&exchange->reply.body);
+    td_listing_fini(&exchange->listing);
+    td_results_fini(&exchange->results);
+    td_request_fini(&exchange->request);
+    XXH3_freeState(exchange->fingerprint);
+    td_buffer_fini(&exchange->slow_piece);
+    td_upload_fini(&exchange->upload);
+}
+
+static void discard(uv_work_t *work, int status) {
+    (void)status;
+    td_free(work->data);
+}
+
+// What was slow to build may be slow to free. A slow client alone does not make it so.
+static bool is_slow_to_free(const struct td_exchange *exchange) {
+    enum { SLOW_NANOSECONDS = 20000000, LARGE_BYTES = 4 << 20 };
+    return uv_hrtime() - exchange->started > SLOW_NANOSECONDS &&
+           (exchange->needed_worker ||
+            exchange->upload.received + td_stream_size(&exchange->reply.body) > LARGE_BYTES);
+}
+
+void td_exchange_complete(void *unused, struct MHD_Connection *handle, void **own,
+                          enum MHD_RequestTerminationCode code) {
+    (void)unused;
+    (void)handle;
+    (void)code;
+    struct td_exchange *exchange = *own;
+    if (!exchange)
+        return;
+    struct td_connection *connection = exchange->connection;
+    td_loop_catch_up(exchange->loop);
+    record(exchange);
+    if (exchange->cut_short)
+        td_connection_linger(connection);
+    td_connection_allow(connection, 0);
+    exchange->loop->exchanges--;
+
+    exchange->work.data = exchange;
+    if (is_slow_to_free(exchange)) {
+        uv_queue_work(&exchange->loop->uv, &exchange->work, empty_out, discard);
+    } else {
+        empty_out(&exchange->work);
+        discard(&exchange->work, 0);
+    }
+    *own = NULL;
+}
