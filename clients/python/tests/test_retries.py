@@ -15,6 +15,7 @@ from helpers import Proxy, assert_same
 
 import tensord
 from tensord import testing
+from tensord._batch import on_arrival
 
 BAD_GATEWAY = b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 6\r\n\r\n<html>"
 BUSY = (
@@ -60,6 +61,20 @@ def test_every_kind_of_request_rides_out_a_fault(proxy, tmp_path, fault):
     disturbed(variable.delete)
     disturbed(client.load, tmp_path / "file")
     assert disturbed(variable.read).tolist() == [11, 2, 3, 4]
+
+
+def test_each_array_meets_its_own_converter_also_after_a_retry(proxy):
+    client = tensord.connect(proxy.url)
+    narrow, wide = client.create("n", np.arange(9, dtype="i1")), client.create("w", np.arange(9))
+    batch = client.batch()
+    total = on_arrival(batch.Gather(params=narrow, indices=[1, 2]), lambda rows: int(rows.sum()))
+    changed = batch.ScatterAdd(ref=wide, indices=[0], updates=10)
+    listed = on_arrival(batch.Gather(params=wide, indices=[0, 8]), np.ndarray.tolist)
+    plain = batch.Gather(params=narrow, indices=[5])
+    proxy.faults.append("cut reply")
+    batch.run()
+    assert (total.result(), changed.result().version_seen, listed.result()) == (3, 2, [10, 8])
+    assert_same(plain.result(), np.array([5], "i1"))
 
 
 def test_a_connection_has_one_key_and_a_rising_sequence(proxy):

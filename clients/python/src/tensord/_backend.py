@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensord._connection import Request
-from tensord._decode import Document, handle_maker, read_json, read_results, read_value
+from tensord._decode import Converters, Document, handle_maker, read_json, read_results, read_value
 from tensord._encode import encode_batch, encode_call, encode_put, plain_request, target_of
 from tensord._endpoint import Settings
 from tensord._handles import StoredList, Variable
@@ -47,9 +47,11 @@ class Backend:
         request, arrays = encode_call(op, arguments)
         return self.servers[0].exchange(request, arrays, self.read_results)
 
-    def call_batch(self, calls: Sequence[Call]) -> list[Any]:
+    def call_batch(self, calls: Sequence[Call], converters: Converters) -> list[Any]:
         request, arrays = encode_batch(calls)
-        results: list[Any] = self.servers[0].exchange(request, arrays, self.read_results)
+        results: list[Any] = self.servers[0].exchange(
+            request, arrays, lambda connection: read_results(self, connection, converters)
+        )
         return results
 
     def ask_all(self, request: Request) -> list[Document]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
 
 from tensord._backend import Backend
@@ -11,6 +12,7 @@ from tensord._ops import Ops
 from tensord._values import Array
 
 Result = TypeVar("Result")
+Converted = TypeVar("Converted")
 
 
 class Pending(Generic[Result]):
@@ -27,6 +29,17 @@ class Pending(Generic[Result]):
         return cast(Result, self._batch.results[self._position])
 
 
+def on_arrival(
+    pending: Pending[Array], convert: Callable[[Array], Converted]
+) -> Pending[Converted]:
+    """Converts the array while it is still in the cache, and the server is sending later ones.
+
+    If the request is sent again, `convert` is called again.
+    """
+    pending._batch._converters[pending._position] = convert
+    return cast(Pending[Converted], pending)
+
+
 class Batch(Ops[Pending[Array], Pending[Variable], Pending[Any]]):
     """Collects ops, and runs them in order as one isolated, all-or-nothing request to each server.
 
@@ -34,11 +47,12 @@ class Batch(Ops[Pending[Array], Pending[Variable], Pending[Any]]):
     copied, so leave them unchanged until then.
     """
 
-    __slots__ = ("_backend", "_calls", "_results")
+    __slots__ = ("_backend", "_calls", "_converters", "_results")
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._calls: list[Call] | None = []
+        self._converters: dict[int, Callable[[Array], Any]] = {}
         self._results: list[Any] | None = None
 
     @property
@@ -65,7 +79,7 @@ class Batch(Ops[Pending[Array], Pending[Variable], Pending[Any]]):
         calls, self._calls = self._calls, None
         if calls is None:
             return self.results
-        results = self._results = self._backend.call_batch(calls) if calls else []
+        results = self._results = self._backend.call_batch(calls, self._converters) if calls else []
         return results
 
     def __enter__(self) -> Batch:

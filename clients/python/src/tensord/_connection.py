@@ -111,9 +111,10 @@ class Connection:
             timeval = struct.pack("ll", *divmod(max(1, int(timeout * 1e6)), 1_000_000))
             opened.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeval)
             opened.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, timeval)
-            self._lookout = Lookout(opened)
         else:
             opened.settimeout(timeout)
+        if hasattr(os, "sched_yield"):
+            self._lookout = Lookout(opened)
         self._socket = opened
         return opened
 
@@ -246,10 +247,11 @@ class Connection:
             if not 0 < len(target) < READ_AHEAD // 2:
                 break
             self._data, self._position = self._receive(), 0
+        lookout = self._lookout if self._gathers else None  # TLS comes in too many small pieces
         try:
             while target:
-                if self._lookout:
-                    self._lookout.wait()
+                if lookout:
+                    lookout.wait()
                 count = self._socket.recv_into(target)
                 if not count:
                     raise ConnectionLost("the server closed the connection")

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tensord._cache import Cache
@@ -25,21 +25,34 @@ if TYPE_CHECKING:
 Document: TypeAlias = dict[str, Any]
 # Makes a result from the backend, the reply's arrays and its versions.
 Builder: TypeAlias = Callable[["Backend", Sequence[Array], Sequence[bytes]], Any]
-Layout: TypeAlias = tuple[list[tuple[Shape, DType, int]], Builder]
+# For each array, the arguments of `read_array` and its op's position in the batch.
+Layout: TypeAlias = tuple[list[tuple[Shape, DType, int]], list[int], Builder]
+# By position in a batch: what to make of an op's one array.
+Converters: TypeAlias = Mapping[int, Callable[[Array], Any]]
 
 # The document is a string within JSON, so its quotes are escaped once. In a name they would be
 # escaped twice, and not match.
 _split_at_versions = re.compile(rb'\\"version\\": ?(\d+)').split
 
 
-def read_results(backend: Backend, connection: Connection) -> Any:
+def read_results(
+    backend: Backend, connection: Connection, converters: Converters | None = None
+) -> Any:
     """The result of an op, or the list of a batch's."""
     try:
         pieces = _split_at_versions(read_header(connection.read))
-        tensors, build = _layouts[b'\\"version\\":0'.join(pieces[::2])]
+        tensors, positions, build = _layouts[b'\\"version\\":0'.join(pieces[::2])]
     except ValueError as error:
         raise _not_safetensors(error) from None
-    return build(backend, list(itertools.starmap(connection.read_array, tensors)), pieces[1::2])
+    arrays = itertools.starmap(connection.read_array, tensors)
+    converted = convert(zip(positions, arrays, strict=True), converters) if converters else arrays
+    return build(backend, list(converted), pieces[1::2])
+
+
+def convert(results: Iterable[tuple[int, Any]], converters: Converters) -> Iterator[Any]:
+    """Takes each result, with its op's position, only once the one before is converted."""
+    for position, result in results:
+        yield converters[position](result) if position in converters else result
 
 
 def read_value(connection: Connection) -> tuple[Array | TensorList, str]:
@@ -108,9 +121,10 @@ def _build_layout(header: bytes) -> tuple[Layout, int]:
     tensors = [(entry.shape, entry.dtype, entry.size) for entry in entries]
     numbers = itertools.count()
     if "results" not in document:
-        return (tensors, _result_builder(document, numbers)), len(header)
+        return (tensors, [], _result_builder(document, numbers)), len(header)
     builders = [_result_builder(result, numbers) for result in document["results"]]
-    return (tensors, lambda b, a, v: [build(b, a, v) for build in builders]), len(header)
+    positions = [int(entry.name.split(".")[1]) for entry in entries]
+    return (tensors, positions, lambda b, a, v: [build(b, a, v) for build in builders]), len(header)
 
 
 _layouts = Cache(_build_layout)

@@ -3,6 +3,7 @@
 import os
 import select
 import socket
+from collections.abc import Callable
 from time import perf_counter
 
 LOOKOUT_SECONDS = 400e-6
@@ -21,7 +22,9 @@ class Lookout:
     def __init__(self, watched: socket.socket) -> None:
         poller = select.poll()
         poller.register(watched, select.POLLIN)
-        self._poll = poller.poll
+        self._poll: Callable[[int], object] = poller.poll
+        if decrypted := getattr(watched, "pending", None):  # TLS may have read ahead
+            self._poll = lambda timeout: decrypted() or poller.poll(timeout)
         self._owes_until = 0.0
 
     def wait(self) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from tensord import _routing, _shard_checks
 from tensord._backend import VARIABLES, Backend, assign_arguments, describe_request, put_target
 from tensord._connection import Request
-from tensord._decode import Document, handle_maker, read_json
+from tensord._decode import Converters, Document, convert, handle_maker, read_json
 from tensord._encode import encode_batch, encode_call, encode_put, plain_request, target_of
 from tensord._endpoint import Settings
 from tensord._handles import Handle, StoredList, Variable
@@ -46,7 +46,7 @@ class Shards(Backend):
             return super().call(op, arguments)
         return join(self._run([encode_call(*call) for call in calls]))
 
-    def call_batch(self, calls: Sequence[Call]) -> list[Any]:
+    def call_batch(self, calls: Sequence[Call], converters: Converters) -> list[Any]:
         plans = []
         stored: set[str] = set()
         for position, (op, arguments) in enumerate(calls):
@@ -58,7 +58,8 @@ class Shards(Backend):
                 stored.add(arguments["store_as"])
         by_server = zip(*(plan.calls for plan in plans), strict=True)
         by_op = zip(*self._run([encode_batch(own) for own in by_server]), strict=True)
-        return [plan.join(results) for plan, results in zip(plans, by_op, strict=True)]
+        joined = (plan.join(results) for plan, results in zip(plans, by_op, strict=True))
+        return list(convert(enumerate(joined), converters))
 
     def _run(self, requests: Sequence[tuple[Request, list[Array]]]) -> list[Any]:
         pairs = zip(self.servers, requests, strict=True)

@@ -6,8 +6,8 @@ transpose. `embedding_bag` does either product in one pass.
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-from tensord._batch import Batch, Pending
+from tensord._batch import Batch, Pending, on_arrival
 from tensord._values import Array
 from tensord.torch._bridge import Batches, to_torch
 from tensord.torch._ids import deduplicate
@@ -40,8 +40,11 @@ class Lookup:
 
     def output(self, rows: Tensor) -> Tensor:
         output = rows.new_empty((*self.shape, rows.shape[1]))  # no view, so it can be edited
-        inverse = self._moved(self.distinct.inverse())
-        torch.index_select(rows, 0, inverse, out=output.view(-1, rows.shape[1]))
+        inverse = self.distinct.inverse()
+        if rows.is_cpu:  # NumPy is twice as fast, and told to clip it writes straight to `out`
+            rows.numpy().take(inverse.reshape(self.shape), 0, output.numpy(), "clip")
+        else:
+            torch.index_select(rows, 0, self._moved(inverse), out=output.view(-1, rows.shape[1]))
         return output
 
     def table_gradient(self, gradient: Tensor, weights: Tensor | None) -> Tensor:
@@ -167,17 +170,11 @@ class _Differentiable(torch.autograd.Function):
 
 def pull(lookups: Sequence[Lookup]) -> list[Tensor]:
     """The outputs, from one request to each server."""
-    # Each reply is freed once it is used, so rows and outputs are not all held at once.
-    replies = deque(_fetch(lookups))
-    return [_output(lookup, replies.popleft()) for lookup in lookups]
-
-
-def _fetch(lookups: Sequence[Lookup]) -> list[Array]:
     batches, requests, counts = Batches(), [], []
     for lookup in lookups:
         table = lookup.table
         batch = batches[table.client]
-        requests.append(lookup.request(batch))
+        requests.append(on_arrival(lookup.request(batch), partial(_output, lookup)))
         for name in table.step_counts if torch.is_grad_enabled() else ():
             counts.append((table, name, batch.StridedSlice(input=name, begin=NO_AXES, end=NO_AXES)))
     batches.run()
