@@ -2,24 +2,22 @@
 
     python bench/durability.py [--gigabytes 4]
 
-It starts the server that $TENSORD_BINARY names, on data under $TMPDIR, and prints JSON lines.
+It starts the server that $TENSORD_BINARY names, on data under $TMPDIR.
 """
 
 from __future__ import annotations
 
 import argparse
-import json
 import mmap
 import os
 import statistics
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
-from common import memory_of, reset_peak_memory
+from common import memory_of, print_table, reset_peak_memory
 from numpy.typing import NDArray
 
 import tensord
@@ -29,27 +27,6 @@ WIDTH = 64
 ROW_BYTES = 2 * WIDTH * 4  # in the table and its accumulator
 READ_BYTES = 4 << 20
 NEVER = "1000000"
-
-
-@dataclass(frozen=True)
-class SnapshotCost:
-    durability: str
-    rows_per_step: int
-    snapshot_seconds: float
-    steps: int
-    longest_request_ms: float
-    changed_megabytes: float
-    extra_megabytes: float
-
-
-@dataclass(frozen=True)
-class RecoverySpeed:
-    """In gigabytes a second. Recovery is timed from starting the process until it listens."""
-
-    recovery: float
-    plain_read: float
-    direct_read: float
-    direct_read_into_new_memory: float
 
 
 def start(data: Path, durability: str) -> tensord.testing.Server:
@@ -74,7 +51,7 @@ def timed_step(client: tensord.Client, ids: NDArray[np.int64], grad: NDArray[np.
     return max(pulled - began, time.perf_counter() - pulled)
 
 
-def snapshot_cost(durability: str, gigabytes: float = 4, batch: int = 4096) -> SnapshotCost:
+def snapshot_cost(durability: str, gigabytes: float, batch: int) -> list[str]:
     """Trains through a snapshot that replaces an earlier one."""
     rng = np.random.default_rng(batch)
     grad = rng.standard_normal((batch, WIDTH), np.float32)
@@ -103,15 +80,8 @@ def snapshot_cost(durability: str, gigabytes: float = 4, batch: int = 4096) -> S
         snapshot.result()
         extra = memory_of(pid, "VmHWM") - before
         server.kill()
-    return SnapshotCost(
-        durability,
-        batch,
-        round(seconds, 2),
-        len(waits),
-        round(max(waits) * 1e3, 1),
-        round(int(changed.sum()) * ROW_BYTES / 1e6, 1),
-        round(extra / 1e6, 1),
-    )
+    megabytes = (f"{size / 1e6:,.0f} MB" for size in (changed.sum() * ROW_BYTES, extra))
+    return [durability, f"{batch:,}", f"{seconds:.1f} s", f"{max(waits) * 1e3:.1f} ms", *megabytes]
 
 
 def read_seconds(path: Path, flags: int, keep: bool) -> float:
@@ -136,8 +106,11 @@ def start_seconds(data: Path) -> float:
         return time.perf_counter() - began
 
 
-def recovery_speed(gigabytes: float = 4, repeats: int = 3) -> RecoverySpeed:
-    """The median of `repeats` turns at each way of getting the snapshot off the disk."""
+def recovery_speed(gigabytes: float, repeats: int = 3) -> list[str]:
+    """The median of `repeats` turns at each way of getting the snapshot off the disk.
+
+    Recovery is timed from starting the process until it listens.
+    """
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder)
         with start(data, "snapshot") as server, server.connect() as client:
@@ -154,9 +127,7 @@ def recovery_speed(gigabytes: float = 4, repeats: int = 3) -> RecoverySpeed:
             for _ in range(repeats)
         ]
         size = part.stat().st_size / 1e9
-    return RecoverySpeed(
-        *(round(size / statistics.median(way), 2) for way in zip(*turns, strict=True))
-    )
+    return [f"{size / statistics.median(way):.1f}" for way in zip(*turns, strict=True)]
 
 
 def main() -> None:
@@ -164,10 +135,17 @@ def main() -> None:
     parser.add_argument("--gigabytes", type=float, default=4, help="of variables")
     parser.add_argument("--batches", default="32,4096", help="rows in a step")
     args = parser.parse_args()
-    for durability in ("snapshot", "sync"):
-        for batch in map(int, args.batches.split(",")):
-            print(json.dumps(asdict(snapshot_cost(durability, args.gigabytes, batch))), flush=True)
-    print(json.dumps(asdict(recovery_speed(args.gigabytes))))
+    print_table(
+        "Training through a snapshot",
+        ["Durability", "Rows in a step", "Snapshot", "Longest request", "Changed", "Extra memory"],
+        (
+            snapshot_cost(durability, args.gigabytes, batch)
+            for durability in ("snapshot", "sync")
+            for batch in map(int, args.batches.split(","))
+        ),
+    )
+    ways = ["Recovery", "Plain read", "Direct read", "Direct read into new memory"]
+    print_table("Loading it, in GB/s", ways, [recovery_speed(args.gigabytes)])
 
 
 if __name__ == "__main__":

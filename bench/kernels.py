@@ -23,6 +23,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from common import print_table
 from kernels_cells import DTYPES, Cell, Work, cells
 
 import tensord
@@ -61,12 +62,17 @@ class Result:
             return 1 / self.speedup
         return min(2 / self.speedup, 0.8 * self.tensord / self.memcpy)
 
+    def row(self) -> list[str]:
+        times = (self.tensord, self.numpy, self.tensorflow, self.memcpy)
+        shown = (f"{1e3 * t:.2f}" if t < math.inf else "-" for t in times)
+        return [self.op, self.label, *shown, f"{self.speedup:.2f}", f"{self.gap:.2f}"]
+
 
 def best_time(run: Callable[[], object]) -> float:
-    """The first two runs may pay for fresh pages, so there is a third unless they were long."""
+    """The first two runs may pay for fresh pages, so there is a third unless they took seconds."""
     times: list[float] = []
     first = time.perf_counter()
-    while time.perf_counter() - first < SECONDS_EACH * (4 if len(times) < 3 else 1):
+    while time.perf_counter() - first < (2 if len(times) < 3 else SECONDS_EACH):
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
@@ -90,7 +96,8 @@ def time_tensord(client: tensord.Client, op: str, work: Work) -> float:
             arguments[name] = PREFIX + name
         if not WRITTEN & arguments.keys() and "IntoExisting" not in op:
             arguments |= {"store_as": PREFIX + "output", "if_exists": "replace"}
-        return best_time(lambda: getattr(client.ops, op)(**arguments))
+        # The reply may come before the arithmetic. Asking for the ETag waits for that too.
+        return best_time(lambda: getattr(client.ops, op)(**arguments).etag)
     finally:
         for variable in client.variables(PREFIX):
             variable.delete()
@@ -160,18 +167,10 @@ def measure(client: tensord.Client, chosen: Iterable[Cell]) -> Iterator[Result]:
         )
 
 
-def table(results: Iterable[Result]) -> str:
-    """Markdown, worst first, with times in milliseconds."""
-    lines = [
-        "| Op | Cell | tensord | NumPy | TensorFlow | memcpy | Speedup | Gap |",
-        "|---|---|--:|--:|--:|--:|--:|--:|",
-    ]
-    for result in sorted(results, key=lambda result: -result.gap):
-        times = (result.tensord, result.numpy, result.tensorflow, result.memcpy)
-        columns = " | ".join(f"{1e3 * t:.2f}" if t < math.inf else "-" for t in times)
-        ratios = f"{result.speedup:.2f} | {result.gap:.2f}"
-        lines.append(f"| {result.op} | {result.label} | {columns} | {ratios} |")
-    return "\n".join(lines)
+def report(results: Iterable[Result]) -> None:
+    heads = ["Op", "Cell", "tensord", "NumPy", "TensorFlow", "memcpy", "Speedup", "Gap"]
+    worst_first = sorted(results, key=lambda result: -result.gap)
+    print_table("Milliseconds, worst first", heads, (result.row() for result in worst_first))
 
 
 def main() -> None:
@@ -184,7 +183,7 @@ def main() -> None:
     chosen = [cell for cell in cells() if re.search(options.match, f"{cell.op} {cell.label}")]
     with contextlib.ExitStack() as stack:
         url = options.url or stack.enter_context(tensord.testing.server()).url
-        print(table(measure(stack.enter_context(tensord.connect(url)), chosen)))
+        report(measure(stack.enter_context(tensord.connect(url)), chosen))
 
 
 if __name__ == "__main__":

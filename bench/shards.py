@@ -16,6 +16,7 @@ import time
 from collections.abc import Sequence
 
 import numpy as np
+from common import print_table
 
 import tensord
 import tensord.testing
@@ -78,11 +79,15 @@ def main() -> None:
     parser.add_argument("--durability", default="snapshot")
     options = parser.parse_args()
     costs = measure(options.shards, options.rows, options.durability)
-    print("| Shards | Table rows | Server CPU ns a row | Against one shard | Rows/s a core |")
-    print("|---|---|---|---|---|")
-    for (count, rows), cost in costs.items():
-        change = cost / costs[1, TABLE_ROWS] - 1
-        print(f"| {count} | {rows:,} | {cost:.0f} | {change:+.0%} | {1e9 / cost:,.0f} |")
+    single = costs[1, TABLE_ROWS]
+    print_table(
+        "The servers' CPU time",
+        ["Shards", "Table rows", "ns a row", "Against one shard", "Rows/s a core"],
+        (
+            [count, f"{rows:,}", f"{cost:.0f}", f"{cost / single - 1:+.0%}", f"{1e9 / cost:,.0f}"]
+            for (count, rows), cost in costs.items()
+        ),
+    )
 
 
 if __name__ == "__main__":

@@ -9,9 +9,10 @@ from __future__ import annotations
 import argparse
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import chart
@@ -24,17 +25,18 @@ SIZES = (32, 512, 4096)
 SLICES, SLICE_SECONDS = 5, 0.4
 SYSTEMS: dict[str, Callable[[], AbstractContextManager[System]]] = {
     "TensorFlow": systems.tensorflow,
-    "tensord none": partial(systems.tensord_server, "none"),
-    "tensord none, one batch": partial(systems.tensord_server, "none", batched=True),
-    "tensord snapshot": partial(systems.tensord_server, "snapshot"),
-    "tensord sync": partial(systems.tensord_server, "sync"),
+    "tensord none": systems.tensord_server,
+    "tensord none, one batch": partial(systems.tensord_server, batched=True),
+    "tensord snapshot": partial(systems.tensord_server, "--durability", "snapshot"),
+    "tensord sync": partial(systems.tensord_server, "--durability", "sync"),
     "PyTorch RPC": systems.torch_rpc,
     "Ray": systems.ray_actor,
     "Redis": systems.redis_rows,
 }
 
 
-def rates_at(system: System, size: int) -> list[float]:
+def rates_at(system: System, size: int, seconds: float) -> Iterator[float]:
+    """Steps per second, over one slice of time after another."""
     random = np.random.default_rng(size)
     draws = [random.choice(ROWS, size, replace=False) for _ in range(min(4096, ROWS // size))]
     grad = random.standard_normal((size, WIDTH), np.float32)
@@ -44,10 +46,10 @@ def rates_at(system: System, size: int) -> list[float]:
     moved = np.asarray(system.pull(draws[0])).reshape(grad.shape) - before
     assert (moved * grad <= 0).all() and moved.any(), "the push did not descend the gradient"
 
-    rates, step = [], 0
-    for _ in range(1 + SLICES):
+    step = 0
+    while True:
         first, start = step, time.perf_counter()
-        while time.perf_counter() - start < SLICE_SECONDS:
+        while time.perf_counter() - start < seconds:
             ids = draws[step % len(draws)]
             step += 1
             if system.both:
@@ -55,13 +57,13 @@ def rates_at(system: System, size: int) -> list[float]:
             else:
                 system.pull(ids)
                 system.push(ids, grad)
-        rates.append((step - first) / (time.perf_counter() - start))
-    return rates[1:]
+        yield (step - first) / (time.perf_counter() - start)
 
 
 def measure(name: str) -> list[list[float]]:
+    """The first slice at each size warms up."""
     with SYSTEMS[name]() as system:
-        return [rates_at(system, size) for size in SIZES]
+        return [[*islice(rates_at(system, n, SLICE_SECONDS), 1, 1 + SLICES)] for n in SIZES]
 
 
 def measure_afresh(name: str) -> list[list[float]]:

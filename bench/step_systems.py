@@ -11,6 +11,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,9 +33,11 @@ class System:
 
 
 @contextlib.contextmanager
-def tensord_server(durability: str, batched: bool = False) -> Iterator[System]:
-    with tensord.testing.server("--durability", durability) as server:
-        client = server.connect()
+def tensord_server(
+    *flags: str | Path, batched: bool = False, binary: Path | None = None, **options: Any
+) -> Iterator[System]:
+    with tensord.testing.server(*flags, binary=binary) as server:
+        client = server.connect(**options)
         var = client.create("var", shape=(ROWS, WIDTH), initializer=UNIFORM)
         constant = {"type": "constant", "value": FIRST_ACCUM}
         accum = client.create("accum", shape=(ROWS, WIDTH), initializer=constant)

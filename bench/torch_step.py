@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from common import child, free_port
+from common import child, free_port, print_table
 from step_systems import join_rpc
 from torch import Tensor, nn
 from torch.distributed import rpc
@@ -195,11 +195,12 @@ def main() -> None:
     results = measure(work)
     baselines = (*RPC_SYSTEMS, "local")
     columns = ["Ids", "System", "ms a step", *(f"Speed against {name}" for name in baselines)]
-    print(f"{work}\n\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
-    for distribution, times in results.items():
-        for name, own in times.items():
-            ratios = " | ".join(f"{times[baseline] / own:.2f}x" for baseline in baselines)
-            print(f"| {distribution} | {name} | {own:.1f} | {ratios} |")
+    rows = (
+        [ids, name, f"{own:.1f}", *(f"{times[baseline] / own:.2f}x" for baseline in baselines)]
+        for ids, times in results.items()
+        for name, own in times.items()
+    )
+    print_table(str(work), columns, rows)
 
 
 if __name__ == "__main__":
