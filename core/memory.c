@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -18,6 +19,8 @@ enum {
     DRIFT = 64 << 10,
     // A fresh mapping costs a pass over memory to zero it, so this many freed ones are kept.
     SPARE_COUNT = 256,
+    // A larger one is slow to unmap, which should fall on whoever frees it.
+    LARGEST_SPARE = 1 << 30,
     MOST_HEADROOM = 256 << 20,
 };
 
@@ -59,7 +62,7 @@ static void unmap(struct header *header) {
 }
 
 // Takes out a spare mapping of `least` to `most` bytes that was freed before that many trims, if
-// there is one.
+// there is one. It still counts in `spare_bytes`.
 static struct header *take_spare(size_t least, size_t most, uint64_t before) {
     struct header *found = NULL;
     pthread_mutex_lock(&spare_lock);
@@ -68,7 +71,6 @@ static struct header *take_spare(size_t least, size_t most, uint64_t before) {
         if (header && header->mapped >= least && header->mapped <= most && spare->since < before) {
             found = header;
             spare->header = NULL;
-            spare_bytes -= found->mapped;
         }
     }
     pthread_mutex_unlock(&spare_lock);
@@ -95,7 +97,15 @@ static size_t drop_spare(uint64_t before) {
     const size_t bytes = spare ? spare->mapped : 0;
     if (spare)
         unmap(spare);
+    spare_bytes -= bytes;
     return bytes;
+}
+
+static struct header *reuse_spare(size_t bytes) {
+    struct header *spare = take_spare(bytes, bytes + bytes / 32 + PAGE, ANY_AGE);
+    if (spare)
+        spare_bytes -= spare->mapped;
+    return spare;
 }
 
 bool td_memory_reserve(size_t bytes) {
@@ -106,15 +116,19 @@ bool td_memory_reserve(size_t bytes) {
         unsettled += (ptrdiff_t)bytes;
         return true;
     }
-    do {
+    for (;;) {
+        const bool had_spares = spare_bytes > 0;
         used += unsettled;
         unsettled = 0;
         for (ptrdiff_t seen = used; seen <= ceiling;) {
             if (atomic_compare_exchange_weak(&used, &seen, seen + (ptrdiff_t)bytes))
                 return true;
         }
-    } while (drop_spare(ANY_AGE));
-    return false;
+        if (!had_spares)
+            return false;
+        if (!drop_spare(ANY_AGE))
+            sched_yield(); // another thread is unmapping the last
+    }
 }
 
 // The mapping starts on a huge page and ends where the block does, so its tail wastes little.
@@ -158,7 +172,7 @@ static void *allocate(size_t bytes, bool zeroed) {
     struct header *header = NULL;
     if (bytes < MAPPED_FROM)
         header = from_heap(bytes, zeroed);
-    else if (zeroed || !(header = take_spare(bytes, bytes + bytes / 32 + PAGE, ANY_AGE)))
+    else if (zeroed || !(header = reuse_spare(bytes)))
         header = map(bytes);
     if (!header)
         return NULL;
@@ -192,7 +206,7 @@ void td_free(void *block) {
     if (!header->mapped) {
         td_memory_unreserve(header->bytes);
         free(header);
-    } else if (!keep_spare(header)) {
+    } else if (header->mapped > LARGEST_SPARE || !keep_spare(header)) {
         unmap(header);
     }
 }
@@ -235,14 +249,17 @@ void td_memory_trim(void) {
 
 // malloc_trim leaves the top of a thread's arena. Only freeing a block of 64 KiB in it lowers that.
 void td_memory_follow_trim(void) {
+    static pthread_mutex_t threshold_lock = PTHREAD_MUTEX_INITIALIZER;
     static _Thread_local uint64_t followed;
     if (followed == trims)
         return;
     followed = trims;
     void *volatile block = malloc(64 << 10);
+    pthread_mutex_lock(&threshold_lock);
     mallopt(M_TRIM_THRESHOLD, 0);
     free(block);
     mallopt(M_TRIM_THRESHOLD, kept_by_malloc);
+    pthread_mutex_unlock(&threshold_lock);
 }
 
 void td_memory_set_gate(bool (*allow)(void)) {

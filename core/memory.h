@@ -34,7 +34,7 @@ void td_memory_unreserve(size_t bytes);
 // block goes only if it has not been used since the last call.
 void td_memory_trim(void);
 
-// Does the calling thread's share of the last trim. Each busy thread calls it now and then.
+// Does the calling thread's share of the last trim. Each event loop calls it now and then.
 void td_memory_follow_trim(void);
 
 // Asks `allow` before each allocation; NULL allows all. Tests fail allocations with it.

@@ -1,4 +1,5 @@
 // The allocator, and the arenas and buffers on top of it.
+#include <pthread.h>
 #include <stdalign.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -55,6 +56,27 @@ START_TEST(an_unused_large_block_goes_back_even_while_others_are_reused) {
     td_free(busy);
 }
 
+static void *allocate_a_third(void *barrier) {
+    pthread_barrier_wait(barrier);
+    return td_alloc(td_memory_limit() / 3);
+}
+
+START_TEST(a_freed_block_is_room_for_all_while_one_thread_unmaps_it) {
+    td_memory_set_limit(256 * mib);
+    for (int round = 0; round < 5; round++) {
+        td_free(memset(td_calloc(240, mib), 1, 240 * mib));
+        pthread_barrier_t barrier;
+        pthread_t other;
+        pthread_barrier_init(&barrier, NULL, 2);
+        ck_assert_int_eq(pthread_create(&other, NULL, allocate_a_third, &barrier), 0);
+        void *own = allocate_a_third(&barrier), *others;
+        pthread_join(other, &others);
+        ck_assert(own && others);
+        td_free(own);
+        td_free(others);
+    }
+}
+
 START_TEST(an_arena_gives_separate_zeroed_blocks) {
     struct td_arena arena = {0};
     const char *word = td_arena_copy(&arena, "tensors", 6);
@@ -88,6 +110,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, the_limit_holds_and_freed_memory_counts_no_more);
     tcase_add_loop_test(tests, reused_memory_is_zeroed_on_request, 0, 2);
     tcase_add_test(tests, an_unused_large_block_goes_back_even_while_others_are_reused);
+    tcase_add_test(tests, a_freed_block_is_room_for_all_while_one_thread_unmaps_it);
     tcase_add_test(tests, an_arena_gives_separate_zeroed_blocks);
     tcase_add_test(tests, a_buffer_remembers_a_lost_write);
 }
