@@ -20,10 +20,11 @@ static void forget(struct td_connection *connection) {
     free(connection);
 }
 
+// On a tie the first loop is spared, since it also accepts.
 static struct td_loop *least_loaded(struct td_http *http) {
     struct td_loop *least = http->loops;
     for (size_t i = 1; i < http->loop_count; i++) {
-        if (http->loops[i].load < least->load)
+        if (http->loops[i].load <= least->load && !http->loops[i].withdrawn)
             least = &http->loops[i];
     }
     return least;
@@ -59,7 +60,6 @@ void td_connections_accept(uv_poll_t *incoming, int status, int events) {
     (void)status;
     (void)events;
     struct td_http *http = ((struct td_loop *)incoming->loop->data)->http;
-    http->last_accepted = uv_now(incoming->loop);
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
         struct td_connection accepted = {.peer_length = sizeof accepted.peer};
         accepted.socket = accept4(http->listener.socket, (struct sockaddr *)&accepted.peer,

@@ -7,7 +7,7 @@
 enum {
     // What a loop does itself, in bytes moved: about a millisecond's work.
     LOOP_BUDGET = 4 << 20,
-    // For its only connection it does more, since nobody waits and a worker would cost time.
+    // For its only connection it may do more, since waking a worker costs time.
     LONE_BUDGET = 64 << 20,
     DROPPED_BYTES = 1 << 20,
 };
@@ -110,7 +110,7 @@ static td_status execute(struct td_exchange *exchange) {
     if (exchange->on_worker)
         return td_store_execute(store, &exchange->request, terms, &exchange->results,
                                 &exchange->error);
-    terms.budget.limit = !as_text && td_loop_is_lone(loop) ? LONE_BUDGET : LOOP_BUDGET;
+    terms.budget.limit = !as_text && td_loop_withdraw(loop) ? LONE_BUDGET : LOOP_BUDGET;
     return td_store_begin(store, &exchange->request, terms, &exchange->results, &loop->arithmetic,
                           &exchange->error);
 }

@@ -20,7 +20,7 @@ struct td_exchange;
 struct td_route {
     const char *method;
     const char *path;  // with a final '*' for a name
-    const char *label; // in metrics and nowhere else
+    const char *label; // in metrics, and in stored fingerprints, so it must never change
     unsigned query;    // the bit 1 << key for each key that it takes
     enum {
         TD_ROUTE_PROBE = 1, // needs no token, and answers at any time

@@ -36,7 +36,7 @@ struct td_connection {
     socklen_t peer_length;
 };
 
-// One thread. All but `arrivals`, `load` and `awaits_disk` is touched by that thread alone.
+// One thread. All but `arrivals` and the atomic fields is touched by that thread alone.
 struct td_loop {
     struct td_http *http;
     size_t index;
@@ -55,6 +55,7 @@ struct td_loop {
     pthread_mutex_t mutex;
     struct td_connection *arrivals; // accepted, and not yet given to the daemon
     atomic_size_t load;             // connections, arrivals included
+    atomic_bool withdrawn;
     struct td_connection *adopting;
     struct td_connection *connections;
 
@@ -77,7 +78,6 @@ struct td_http {
     uint64_t timeout; // in milliseconds
     atomic_size_t spare_connections;
     atomic_size_t lingering;
-    atomic_uint_fast64_t last_accepted; // in the loops' milliseconds
     atomic_bool stopping;
     uv_poll_t incoming; // on the first loop
     size_t loop_count;  // of those that were set up
@@ -94,10 +94,12 @@ void td_loop_fini(struct td_loop *loop);
 // Lets the daemon do all that it can. It sees a resumed connection only through this.
 void td_loop_pump(struct td_loop *loop);
 
-// Whether the loop has one connection, and is unlikely to get another soon.
-bool td_loop_is_lone(const struct td_loop *loop);
+// Whether the loop may spend long on a request without holding up another. If so, it is dealt no
+// connection until it has caught up.
+bool td_loop_withdraw(struct td_loop *loop);
 
-// Does the loop's `arithmetic`, if any.
+// Does the loop's `arithmetic`, if any. Meanwhile it has held locks, so this comes before anything
+// else that uses the store, and at the latest when the daemon's turn ends.
 void td_loop_catch_up(struct td_loop *loop);
 
 // connection.c

@@ -31,14 +31,18 @@ static void on_idle(uv_idle_t *idle) {
         loop->has_polled = true;
 }
 
-bool td_loop_is_lone(const struct td_loop *loop) {
-    enum { QUIET_MILLISECONDS = 500 };
-    return loop->load == 1 && uv_now(&loop->uv) > loop->http->last_accepted + QUIET_MILLISECONDS;
+// The first loop accepts for all, so it never withdraws.
+bool td_loop_withdraw(struct td_loop *loop) {
+    const bool is_lone = loop->index > 0 && loop->load == 1;
+    loop->withdrawn = is_lone;
+    return is_lone;
 }
 
 void td_loop_catch_up(struct td_loop *loop) {
     td_store_finish(loop->arithmetic);
     loop->arithmetic = NULL;
+    if (loop->withdrawn)
+        loop->withdrawn = false;
 }
 
 void td_loop_pump(struct td_loop *loop) {

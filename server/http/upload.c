@@ -2,7 +2,7 @@
 
 #include "core/memory.h"
 
-// Each takes about a millisecond.
+// Each takes about a millisecond. Of a safetensors file's data, only booleans are looked at.
 enum { QUICK_BODY_BYTES = 2 << 20, QUICK_FILE_BYTES = 32 << 20, QUICK_HEADER_BYTES = 64 << 10 };
 
 static td_status check_size(const struct td_upload *upload, size_t bytes, td_error *error) {

@@ -22,11 +22,11 @@ TD_MUST_CHECK td_status td_upload_begin(struct td_upload *upload, enum td_wire w
 // Whether feeding this many bytes would take too long for an event loop.
 bool td_upload_is_slow_to_feed(const struct td_upload *upload, size_t length);
 
+// The same, for finishing and decoding the body.
+bool td_upload_is_slow_to_decode(const struct td_upload *upload);
+
 TD_MUST_CHECK td_status td_upload_feed(struct td_upload *upload, const char *data, size_t length,
                                        td_error *error);
-
-// The same, for finishing and decoding it.
-bool td_upload_is_slow_to_decode(const struct td_upload *upload);
 
 // After the last bytes of a JSON or safetensors body.
 TD_MUST_CHECK td_status td_upload_finish(struct td_upload *upload, struct td_body *body,
