@@ -106,6 +106,13 @@ def test_a_seeded_table_is_the_same_on_1_3_and_4_shards(urls, kind):
     assert_same(tables[2], tables[0])
 
 
+def test_replicas_draw_the_same_values_when_the_seed_is_none(shards):
+    initializer = {"type": "normal", "seed": None}
+    shards.create("noise", shape=4, initializer=initializer, replicated=True)
+    first, second = (tensord.connect(url).variable("noise").read() for url in shards.urls[:2])
+    assert_same(first, second)
+
+
 def test_replicated_variables_follow_every_write(shards):
     table = shards.create("t", np.ones((3, 1), "f4"))
     rate = shards.create("rate", 0.25, dtype="float32")

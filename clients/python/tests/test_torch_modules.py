@@ -36,9 +36,10 @@ def test_deduplication_agrees_with_numpy(rows):
 
 def test_a_new_table_is_standard_normal_and_follows_torchs_seed(client, shards):
     weights = []
-    for each in (client, shards):
+    for each, initializer in ((client, None), (shards, {"type": "normal", "seed": None})):
         torch.manual_seed(3)
-        weights.append(Embedding(each, "e", 1000, 16, padding_idx=-1).weight.read())
+        table = Embedding(each, "e", 1000, 16, padding_idx=-1, initializer=initializer)
+        weights.append(table.weight.read())
     assert np.array_equal(*weights)
     assert not weights[0][-1].any()
     assert abs(weights[0].mean()) < 0.05 and abs(weights[0].std() - 1) < 0.05

@@ -25,7 +25,6 @@ class ClientOps(Ops[Array, Variable, Any]):
     """Each method runs its op at once. With `store_as`, it returns a handle."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend = backend
         self._run = backend.call  # type: ignore[method-assign]
 
 

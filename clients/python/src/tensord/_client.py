@@ -14,6 +14,7 @@ from tensord._backend import Backend
 from tensord._batch import Batch
 from tensord._encode import plain_request
 from tensord._endpoint import Settings
+from tensord._environment import token_or_default
 from tensord._handles import Handle, StoredList, Variable
 from tensord._op import Arguments, IfExists
 from tensord._progress import Progress
@@ -49,8 +50,7 @@ def connect(
     urls = [part.strip() for part in url.split(",")] if isinstance(url, str) else list(url)
     if not urls:
         raise InvalidArgument("url is an empty list, expected at least one server")
-    token = (os.environ.get("TENSORD_TOKEN", "") if token is None else token).strip()
-    settings = Settings(token, ca_file, timeout, retry_timeout, wait)
+    settings = Settings(token_or_default(token), ca_file, timeout, retry_timeout, wait)
     backend = Shards(urls, settings) if len(urls) > 1 else Backend(urls, settings)
     for server in backend.servers:
         server.await_listening(min(wait, retry_timeout))

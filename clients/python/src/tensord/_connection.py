@@ -47,7 +47,6 @@ class Request:
     tail: bytes  # the last headers, the blank line, and the body up to the arrays
     writes: bool
     data_size: int = 0
-    reorder: Callable[[Sequence[Array]], Sequence[Array]] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +140,7 @@ class Connection:
             head = self._write_format % fields
         else:
             head = self._read_format % (request.method, request.target, request.tail)
-        buffers: list[Any] = [head, *(request.reorder(body) if request.reorder else body)]
+        buffers: list[Any] = [head, *body]
         try:
             opened = self._socket or self._open()
             self.has_sent = True

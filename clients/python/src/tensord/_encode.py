@@ -8,7 +8,6 @@ outline alone, so a training loop builds it once.
 import json
 from collections.abc import Mapping, Sequence
 from math import isfinite
-from operator import itemgetter
 from typing import Any, TypeAlias
 from urllib.parse import quote, urlencode
 
@@ -19,11 +18,13 @@ from tensord._cache import Cache
 from tensord._connection import Request
 from tensord._handles import Handle, Variable
 from tensord._op import Arguments, Call, Op
-from tensord._safetensors import MEDIA_TYPE, Entry, quote_json, write_header
+from tensord._safetensors import MEDIA_TYPE, Entry, write_header
 from tensord._values import CODES, Array, TensorList, as_array, as_dtype, as_tied, is_literal
 from tensord.errors import InvalidArgument
 
 JSON = "application/json"
+
+quote_json = json.encoder.encode_basestring_ascii
 
 Outline: TypeAlias = list[Any]
 
@@ -193,16 +194,13 @@ def _with_body(
     writes: bool,
     if_match: str | None = None,
 ) -> Request:
-    # Widest first keeps every tensor aligned, so the server can use it where it lies.
-    order = sorted(range(len(entries)), key=lambda position: -entries[position].dtype.itemsize)
     if entries:
         content_type = MEDIA_TYPE
-        start, size = write_header([entries[position] for position in order], {"json": document})
+        start, size = write_header(entries, {"json": document})
     else:
         content_type, start, size = JSON, document.encode(), 0
     tail = _headers(accept, if_match, content_type, len(start) + size) + start
-    reorder = None if order == sorted(order) else itemgetter(*order)
-    return Request(method.encode(), target.encode(), tail, writes, size, reorder)
+    return Request(method.encode(), target.encode(), tail, writes, size)
 
 
 def _headers(accept: str, if_match: object, content_type: str, length: int) -> bytes:

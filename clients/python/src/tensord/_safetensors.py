@@ -10,8 +10,6 @@ from tensord._values import CODES, NAMES, DType, Shape, dtype_named
 MEDIA_TYPE = "application/x-safetensors"
 MAX_HEADER = 100_000_000  # as in the reference implementation
 
-quote_json = json.encoder.encode_basestring_ascii
-
 
 class Entry(NamedTuple):
     name: str
@@ -25,15 +23,13 @@ class Entry(NamedTuple):
 
 def write_header(entries: Iterable[Entry], metadata: Mapping[str, str]) -> tuple[bytes, int]:
     """The header for tensors in the given order, and the size of their data."""
-    pairs = ",".join(f"{quote_json(key)}:{quote_json(value)}" for key, value in metadata.items())
-    fields, end = [f'"__metadata__":{{{pairs}}}'], 0
+    header: dict[str, Any] = {"__metadata__": dict(metadata)}
+    end = 0
     for entry in entries:
         start, end = end, end + entry.size
-        fields.append(
-            f'{quote_json(entry.name)}:{{"dtype":"{CODES[entry.dtype]}",'
-            f'"shape":{list(entry.shape)},"data_offsets":[{start},{end}]}}'
-        )
-    text = f"{{{','.join(fields)}}}".encode()
+        dtype = CODES[entry.dtype]
+        header[entry.name] = {"dtype": dtype, "shape": entry.shape, "data_offsets": (start, end)}
+    text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     return len(text).to_bytes(8, "little") + text, end
 

@@ -125,7 +125,8 @@ class Shards(Backend):
         if existing and if_exists == "fail":
             raise AlreadyExists(f"{name} already exists; if_exists can keep or replace it")
         initializer = fields.get("initializer", {})
-        if initializer.get("type") not in (None, "zeros", "constant") and "seed" not in initializer:
+        is_random = initializer.get("type") not in (None, "zeros", "constant")
+        if is_random and initializer.get("seed") is None:
             seed = int.from_bytes(os.urandom(6), "little")  # replicas must agree
             fields = fields | {"initializer": initializer | {"seed": seed}}
         target = put_target(name, if_exists)

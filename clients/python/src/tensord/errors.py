@@ -1,4 +1,4 @@
-"""The exception tree: one class for each of the server's error codes, and the client's own."""
+"""The exception tree: the server's error codes that a client can meet, and the client's own."""
 
 
 class TensordError(Exception):

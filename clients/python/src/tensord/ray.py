@@ -21,10 +21,10 @@ import ray
 from ray.exceptions import RayActorError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from tensord._environment import READY, binary_name, token_or_default
 from tensord._server import Backoff
 from tensord.errors import InvalidArgument
 
-READY = "listening on "
 # How long a restarted shard waits for its predecessor to let go of the port and the data.
 RESTART_SECONDS = 600.0
 PR_SET_PDEATHSIG = 1
@@ -95,8 +95,8 @@ def launch(
         raise InvalidArgument(f"flags is {flags!r}, expected a list of strings")
     if not ray.is_initialized():
         ray.init()
-    program = os.fspath(binary or os.environ.get("TENSORD_BINARY") or "tensord")
-    token = (os.environ.get("TENSORD_TOKEN", "") if token is None else token).strip()
+    program = os.fspath(binary or binary_name())
+    token = token_or_default(token)
     nodes = _usable_nodes(num_cpus)
     folders = [Path(data_dir).absolute() / f"shard-{i}" for i in range(count or len(nodes))]
     homes = _place(folders, nodes)

@@ -14,15 +14,15 @@ from pathlib import Path
 from typing import Any
 
 from tensord._client import Client, connect
+from tensord._environment import READY, binary_name
 
 START_TIMEOUT = 60.0
 STOP_TIMEOUT = 30.0
-READY = "listening on "
 
 
 def find_binary() -> str:
     """The server named by $TENSORD_BINARY, or else the one on the PATH."""
-    wanted = os.environ.get("TENSORD_BINARY") or "tensord"
+    wanted = binary_name()
     found = shutil.which(wanted)
     if found is None:
         raise FileNotFoundError(

@@ -40,11 +40,8 @@ class Lookup:
 
     def output(self, rows: Tensor) -> Tensor:
         output = rows.new_empty((*self.shape, rows.shape[1]))  # no view, so it can be edited
-        inverse = self.distinct.inverse()
-        if rows.is_cpu:  # NumPy is twice as fast, and told to clip it writes straight to `out`
-            rows.numpy().take(inverse.reshape(self.shape), 0, output.numpy(), "clip")
-        else:
-            torch.index_select(rows, 0, self._moved(inverse), out=output.view(-1, rows.shape[1]))
+        inverse = self._moved(self.distinct.inverse())
+        torch.index_select(rows, 0, inverse, out=output.view(-1, rows.shape[1]))
         return output
 
     def table_gradient(self, gradient: Tensor, weights: Tensor | None) -> Tensor:

@@ -190,6 +190,8 @@ def _contents(
         initializer = {"type": initializer or "normal"}
     if initializer.get("type") not in ("zeros", "constant"):
         # Drawn even if the table exists, so that what is initialized next comes out the same.
-        initializer = {"seed": int(torch.randint(2**62, (), device="cpu")), **initializer}
+        seed = int(torch.randint(2**62, (), device="cpu"))
+        if initializer.get("seed") is None:
+            initializer = {**initializer, "seed": seed}
     stored = table_dtype(dtype or torch.get_default_dtype())
     return {"shape": shape, "dtype": stored, "initializer": initializer}
