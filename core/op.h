@@ -30,13 +30,15 @@ enum td_param_kind {
     TD_PARAM_REAL, // a float64 of rank 0; only initializers take it
 };
 
+#define TD_NO_DEFAULT INT64_MIN // as a fallback: whoever makes the call picks a value
+
 struct td_param {
     const char *name;
     enum td_param_kind kind;
     const char *summary;
     bool optional;
     bool inspected;
-    int64_t fallback;           // the default of an optional integer, flag, choice or real
+    int64_t fallback;           // the default of an optional number, flag or choice
     const char *const *choices; // ends with NULL
 };
 
@@ -107,8 +109,8 @@ struct td_op {
     struct td_output_spec {
         const char *name;
         enum td_output_kind kind;
-    } outputs[TD_MAX_OUTPUTS];
-    const void *detail; // tells apart ops that share their functions
+    } outputs[TD_MAX_OUTPUTS + 1]; // likewise
+    const void *detail;            // tells apart ops that share their functions
 
     td_status (*check)(struct td_frame *frame, td_error *error);
     // Visits byte ranges that cover what `run` writes, the same in each of the op's variables.

@@ -15,7 +15,7 @@ static td_status supply_seed(const struct td_call *call, td_error *error) {
 
 static td_status find_initializer(struct td_message *message, const struct td_place *initializer,
                                   const struct td_op **op) {
-    const char *types[TD_MAX_PARAMS] = {0};
+    const char *types[TD_INITIALIZER_COUNT + 1] = {0};
     struct td_place type;
     int choice;
     if (!json_is_object(initializer->node))

@@ -37,7 +37,7 @@ static json_t *describe_arguments(const struct td_op *op) {
 
 static json_t *describe_outputs(const struct td_op *op) {
     json_t *outputs = json_array();
-    for (int i = 0; i < TD_MAX_OUTPUTS && op->outputs[i].name; i++) {
+    for (int i = 0; op->outputs[i].name; i++) {
         const char *kind = output_kinds[op->outputs[i].kind];
         json_t *output = json_pack("{ss ss}", "name", op->outputs[i].name, "kind", kind);
         outputs = td_json_with_item(outputs, output);

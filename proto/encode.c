@@ -131,7 +131,7 @@ static void add_output(struct encoder *encoder, const char *key, const struct td
 static void add_result(struct encoder *encoder, const struct td_result *result) {
     const size_t depth = encoder->path.length;
     td_buffer_add_text(&encoder->json, "{");
-    for (int i = 0; i < TD_MAX_OUTPUTS && result->op->outputs[i].name; i++) {
+    for (int i = 0; result->op->outputs[i].name; i++) {
         set_path(encoder, depth, result->op->outputs[i].name, -1);
         add_output(encoder, result->op->outputs[i].name, &result->outputs[i]);
     }

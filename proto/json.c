@@ -53,6 +53,20 @@ json_t *td_json_load(const char *text, size_t length) {
     return copy;
 }
 
+json_t *td_json_with_item(json_t *array, json_t *item) {
+    if (json_array_append_new(array, item) == 0)
+        return array;
+    json_decref(array);
+    return NULL;
+}
+
+json_t *td_json_with_field(json_t *object, const char *key, json_t *value) {
+    if (json_object_set_new(object, key, value) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
 bool td_json_read_shape(const json_t *node, int64_t lowest, struct td_shape *shape) {
     if (!json_is_array(node) || json_array_size(node) > TD_MAX_RANK)
         return false;

@@ -16,6 +16,11 @@ TD_MUST_CHECK td_status td_json_parse(const char *text, size_t length, struct td
 // For the program's own texts: an ordinary jansson value, or NULL when out of memory.
 json_t *td_json_load(const char *text, size_t length);
 
+// These take over both references, and give back the container, or NULL if either is NULL or
+// memory runs out.
+json_t *td_json_with_item(json_t *array, json_t *item);
+json_t *td_json_with_field(json_t *object, const char *key, json_t *value);
+
 // Reads an array of dimensions, none below `lowest`. Returns whether `node` is one.
 bool td_json_read_shape(const json_t *node, int64_t lowest, struct td_shape *shape);
 

@@ -1,6 +1,5 @@
 #include "proto/message.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <sys/param.h>
 

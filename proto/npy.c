@@ -7,6 +7,7 @@
 #include <sys/param.h>
 
 #include "core/memory.h"
+#include "core/ops/strided.h"
 #include "proto/npy_header.h"
 
 #define MAGIC "\x93NUMPY"
@@ -119,67 +120,38 @@ static void swap_bytes(struct td_tensor *tensor) {
         longs[i] = bswap_64(longs[i]);
 }
 
-// A box of elements on its way from column-major to row-major order. Steps are in bytes.
-struct box {
-    struct td_shape shape;
-    size_t size; // of an element
-    size_t from_steps[TD_MAX_RANK];
-    size_t to_steps[TD_MAX_RANK];
-};
-
-static inline void copy_line(const struct box *box, int axis, char *to, const char *from,
-                             size_t size) {
-    const size_t to_step = box->to_steps[axis], from_step = box->from_steps[axis];
-    for (int64_t left = box->shape.dims[axis]; left > 0; left--, to += to_step, from += from_step)
-        memcpy(to, from, size);
-}
-
-// Copies each line that runs along the axis `along`.
-static void copy_lines(const struct box *box, int axis, int along, char *to, const char *from) {
-    if (axis < box->shape.rank) {
-        for (int64_t i = 0; i < (axis == along ? 1 : box->shape.dims[axis]); i++)
-            copy_lines(box, axis + 1, along, to + i * box->to_steps[axis],
-                       from + i * box->from_steps[axis]);
-    } else if (box->size == 8) {
-        copy_line(box, along, to, from, 8);
-    } else if (box->size == 4) {
-        copy_line(box, along, to, from, 4);
-    } else if (box->size == 2) {
-        copy_line(box, along, to, from, 2);
-    } else {
-        copy_line(box, along, to, from, 1);
-    }
-}
-
 // Halves the longest axis until both sides of the copy fit in the first cache.
-static void copy_box(struct box *box, char *to, const char *from) {
-    enum { TILE_ELEMENTS = 1024 };
-    int longest = 0;
-    for (int axis = 1; axis < box->shape.rank; axis++)
-        longest = box->shape.dims[axis] >= box->shape.dims[longest] ? axis : longest;
-    if (td_shape_product(&box->shape, 0, box->shape.rank) <= TILE_ELEMENTS) {
-        copy_lines(box, 0, longest, to, from);
+static void copy_in_tiles(char *to, const char *from, struct td_strided *box) {
+    enum { TILE_ELEMENTS = 2048 };
+    struct td_axis *longest = box->axes;
+    int64_t elements = 1;
+    for (struct td_axis *axis = box->axes; axis < box->axes + box->rank; axis++) {
+        longest = axis->length >= longest->length ? axis : longest;
+        elements *= axis->length;
+    }
+    if (elements <= TILE_ELEMENTS) {
+        td_copy_strided(to, from, box);
         return;
     }
-    int64_t *length = &box->shape.dims[longest];
-    const int64_t whole = *length, half = whole / 2;
-    *length = half;
-    copy_box(box, to, from);
-    *length = whole - half;
-    copy_box(box, to + half * box->to_steps[longest], from + half * box->from_steps[longest]);
-    *length = whole;
+    const int64_t whole = longest->length, half = whole / 2;
+    longest->length = half;
+    copy_in_tiles(to, from, box);
+    longest->length = whole - half;
+    copy_in_tiles(to + half * longest->to_step, from + half * longest->from_step, box);
+    longest->length = whole;
 }
 
 static td_status reorder(const struct td_tensor *columns, struct td_tensor **rows,
                          td_error *error) {
     const struct td_shape *shape = &columns->shape;
+    const ptrdiff_t size = (ptrdiff_t)td_dtype_size(columns->dtype);
     TD_TRY(td_tensor_create(columns->dtype, shape, rows, error));
-    struct box box = {*shape, td_dtype_size(columns->dtype)};
-    for (int axis = 0; axis < shape->rank; axis++) {
-        box.from_steps[axis] = box.size * td_shape_product(shape, 0, axis);
-        box.to_steps[axis] = box.size * td_shape_product(shape, axis + 1, shape->rank);
-    }
-    copy_box(&box, (*rows)->data, columns->data);
+    struct td_strided box = {(size_t)size, .rank = shape->rank};
+    for (int axis = 0; axis < shape->rank; axis++)
+        box.axes[axis] = (struct td_axis){shape->dims[axis],
+                                          size * td_shape_product(shape, axis + 1, shape->rank),
+                                          size * td_shape_product(shape, 0, axis)};
+    copy_in_tiles((*rows)->data, columns->data, &box);
     return TD_OK;
 }
 

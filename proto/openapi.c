@@ -65,7 +65,7 @@ static json_t *tagged(json_t *schema, const char *field, const char *value) {
 
 static json_t *outputs_schema(const struct td_op *op) {
     json_t *properties = json_object(), *required = json_array();
-    for (int i = 0; i < TD_MAX_OUTPUTS && op->outputs[i].name; i++) {
+    for (int i = 0; op->outputs[i].name; i++) {
         json_t *schema = reference("schemas", output_schemas[op->outputs[i].kind]);
         properties = td_json_with_field(properties, op->outputs[i].name, schema);
         required = td_json_with_item(required, json_string(op->outputs[i].name));

@@ -1,6 +1,7 @@
 #include "proto/record.h"
 
 #include "core/ops/table.h"
+#include "core/text.h"
 
 enum { NO_KEY, KEY, KEY_AND_SEQUENCE };
 enum { NAME, VALUE, NUMBER, CHOICE };
@@ -130,32 +131,24 @@ static const struct td_op *find_op(const char *name) {
         return &td_op_put;
     if (strcmp(name, td_op_delete.name) == 0)
         return &td_op_delete;
-    for (size_t i = 0; i < td_initializers.count; i++) {
-        if (strcmp(name, td_initializers.ops[i].name) == 0)
-            return &td_initializers.ops[i];
-    }
-    return td_op_find(name);
+    const struct td_op *op = td_op_find(name);
+    return op ? op : td_family_find(&td_initializers, name);
 }
 
 static td_status read_choice(struct td_unpacker *unpacker, const struct td_param *param,
                              int64_t *number) {
     char choice[TD_TEXT_SIZE];
     td_unpack_text(unpacker, choice);
-    for (*number = 0; param->choices && param->choices[*number]; ++*number) {
-        if (strcmp(choice, param->choices[*number]) == 0)
-            return TD_OK;
-    }
-    return unknown(unpacker, "choice", choice);
+    *number = param->choices ? td_word_find(param->choices, choice) : -1;
+    return *number < 0 ? unknown(unpacker, "choice", choice) : TD_OK;
 }
 
 static td_status read_operand(struct td_unpacker *unpacker, const char *name, struct td_call *call,
                               struct td_arena *arena) {
-    const struct td_param *param = call->op->params;
-    while (param->name && strcmp(param->name, name) != 0)
-        param++;
-    if (!param->name)
+    struct td_operand *operand = td_call_operand(call, name);
+    if (!operand)
         return unknown(unpacker, "argument", name);
-    struct td_operand *operand = &call->operands[param - call->op->params];
+    const struct td_param *param = &call->op->params[operand - call->operands];
     const uint64_t kind = td_unpack_number(unpacker, CHOICE);
     td_value_unref(operand->value);
     *operand = (struct td_operand){.has_number = kind == NUMBER || kind == CHOICE};
@@ -181,7 +174,7 @@ static bool operand_fits(const struct td_param *param, const struct td_operand *
     return operand->number >= 0 && operand->number < count;
 }
 
-// The executor takes for granted what a request's unpacker has made sure of.
+// The executor takes for granted what a request's decoder has made sure of.
 static td_status check_call(const struct td_call *call, td_error *error) {
     bool sound = td_call_mutates(call);
     for (int i = 0; call->op->params[i].name; i++)

@@ -2,20 +2,6 @@
 
 #include "proto/json.h"
 
-json_t *td_json_with_item(json_t *array, json_t *item) {
-    if (json_array_append_new(array, item) == 0)
-        return array;
-    json_decref(array);
-    return NULL;
-}
-
-json_t *td_json_with_field(json_t *object, const char *key, json_t *value) {
-    if (json_object_set_new(object, key, value) == 0)
-        return object;
-    json_decref(object);
-    return NULL;
-}
-
 json_t *td_signature_dtypes(unsigned classes) {
     json_t *names = json_array();
     for (td_dtype dtype = TD_NO_DTYPE + 1; dtype < TD_DTYPE_END; dtype++)
@@ -32,7 +18,7 @@ json_t *td_signature_choices(const struct td_param *param) {
 }
 
 json_t *td_signature_with_default(json_t *object, const struct td_param *param) {
-    if (!param->optional)
+    if (!param->optional || param->fallback == TD_NO_DEFAULT)
         return object;
     switch (param->kind) {
     case TD_PARAM_INTEGER:

@@ -15,10 +15,6 @@ json_t *td_signature_choices(const struct td_param *param);
 // Adds "default" to `object`, if the parameter has one that is a single value.
 json_t *td_signature_with_default(json_t *object, const struct td_param *param);
 
-// These take over both references, and give back the container.
-json_t *td_json_with_item(json_t *array, json_t *item);
-json_t *td_json_with_field(json_t *object, const char *key, json_t *value);
-
 // Takes over the reference.
 TD_MUST_CHECK td_status td_signature_write(json_t *document, struct td_buffer *out,
                                            td_error *error);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "core/buffer.h"
-#include "core/op.h"
 
 struct td_service;
 struct td_metrics;

@@ -30,7 +30,7 @@ struct td_grid {
     struct td_axis inner, outer;
 };
 
-enum { TD_MAX_TABLES = 3, TD_MAX_CONSTANTS = 9 };
+enum { TD_MAX_TABLES = 4, TD_MAX_CONSTANTS = 14 };
 
 // Changes the same rows of each table, given a row of `input` for each.
 struct td_update {

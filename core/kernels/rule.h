@@ -69,6 +69,7 @@ TD_TEMPLATE void td_update_rows(const struct td_update *shared, size_t width, in
 
 // The formula on one lane, the step that takes it over a chunk, and the kernel itself.
 #define TD_RULE_FUNCTIONS(kernel, format, type, slots, settings, ...)                              \
+    _Static_assert(TD_COUNT(slots) <= TD_MAX_TABLES, "the rule has too many tables");              \
     typedef type kernel##_lanes[TD_VECTOR_BYTES / sizeof(type)];                                   \
     typedef TD_NAMED(type, settings) kernel##_constants;                                           \
                                                                                                    \

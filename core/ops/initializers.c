@@ -155,7 +155,7 @@ static td_status prepare(struct td_frame *frame, const struct distribution *dist
 static uint64_t integer_bound(const struct td_frame *frame, int arg) {
     const struct td_tensor *given = frame->args[arg].tensor;
     if (!given)
-        return arg == HIGH;
+        return (uint64_t)frame->op->params[arg].fallback;
     uint64_t bits = 0;
     memcpy(&bits, given->data, given->bytes);
     const uint64_t sign = td_dtype_is(given->dtype, TD_SIGNED) ? 1ULL << (8 * given->bytes - 1) : 0;
@@ -173,8 +173,9 @@ static td_status check_uniform_integers(struct td_frame *frame, td_error *error)
                    error);
 }
 
-static double real_or(const struct td_frame *frame, int arg, double fallback) {
-    return frame->args[arg].tensor ? td_scalar_value(frame->args[arg].tensor) : fallback;
+static double real_value(const struct td_frame *frame, int arg) {
+    const struct td_tensor *given = frame->args[arg].tensor;
+    return given ? td_scalar_value(given) : (double)frame->op->params[arg].fallback;
 }
 
 // The greatest number of a float dtype below `value`, which is one of that dtype's.
@@ -193,7 +194,7 @@ static double next_below(double value, td_dtype dtype) {
 static td_status check_uniform(struct td_frame *frame, td_error *error) {
     if (td_dtype_is(frame->dtype, TD_INTEGERS))
         return check_uniform_integers(frame, error);
-    const double low = real_or(frame, LOW, 0), high = real_or(frame, HIGH, 1);
+    const double low = real_value(frame, LOW), high = real_value(frame, HIGH);
     if (!isfinite(low) || !isfinite(high) || low > high)
         return td_invalid(error, "min = %g and max = %g; expected finite numbers in that order",
                           low, high);
@@ -204,7 +205,7 @@ static td_status check_uniform(struct td_frame *frame, td_error *error) {
 }
 
 static td_status check_normal(struct td_frame *frame, td_error *error) {
-    const double mean = real_or(frame, MEAN, 0), stddev = real_or(frame, STDDEV, 1);
+    const double mean = real_value(frame, MEAN), stddev = real_value(frame, STDDEV);
     if (!isfinite(mean))
         return td_invalid(error, "mean = %g; expected a finite number", mean);
     if (!isfinite(stddev) || stddev < 0)
@@ -220,7 +221,9 @@ static td_status check_normal(struct td_frame *frame, td_error *error) {
     {"shape", TD_PARAM_INDICES, "The variable's shape."}
 #define SETTING(name, kind, summary, default_)                                                     \
     {name, kind, summary, .optional = true, .inspected = true, .fallback = (default_)}
-#define SEED_PARAM {"seed", TD_PARAM_INTEGER, "The same seed gives the same values everywhere."}
+#define SEED_PARAM                                                                                 \
+    SETTING("seed", TD_PARAM_INTEGER,                                                              \
+            "The same seed gives the same values everywhere. Random by default.", TD_NO_DEFAULT)
 
 #define BELL(draw)                                                                                 \
     .dtypes = TD_FLOATS,                                                                           \
@@ -229,7 +232,7 @@ static td_status check_normal(struct td_frame *frame, td_error *error) {
     .outputs = {{"output"}}, .detail = &(const struct distribution){draw}, .check = check_normal,  \
     .run = run_random
 
-static const struct td_op ops[] = {
+static const struct td_op ops[TD_INITIALIZER_COUNT] = {
     {
         .name = "zeros",
         .summary = "Zeros, or false.",

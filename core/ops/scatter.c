@@ -1,6 +1,4 @@
 // Ops that write the rows of a variable that indices pick.
-#include <string.h>
-
 #include "core/kernels/rule.h"
 #include "core/ops/update.h"
 

@@ -12,14 +12,19 @@ const struct td_op_family *const td_op_families[] = {
     &td_optimizer_ops, &td_diagonal_ops, &td_list_ops,    NULL,
 };
 
-const struct td_op *td_op_find(const char *name) {
-    for (const struct td_op_family *const *family = td_op_families; *family; family++) {
-        for (size_t i = 0; i < (*family)->count; i++) {
-            if (strcmp((*family)->ops[i].name, name) == 0)
-                return &(*family)->ops[i];
-        }
+const struct td_op *td_family_find(const struct td_op_family *family, const char *name) {
+    for (size_t i = 0; i < family->count; i++) {
+        if (strcmp(family->ops[i].name, name) == 0)
+            return &family->ops[i];
     }
     return NULL;
+}
+
+const struct td_op *td_op_find(const char *name) {
+    const struct td_op *op = NULL;
+    for (const struct td_op_family *const *family = td_op_families; *family && !op; family++)
+        op = td_family_find(*family, name);
+    return op;
 }
 
 // clang-format off

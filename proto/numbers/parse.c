@@ -102,7 +102,7 @@ static struct integer read_integer_slowly(const char *text, int64_t exponent) {
             overflow |= __builtin_mul_overflow(magnitude, 10, &magnitude) ||
                         __builtin_add_overflow(magnitude, *text - '0', &magnitude);
         else if (*text != '0')
-            return (struct integer){0, TD_PARSE_FRACTION};
+            return (struct integer){0, TD_PARSE_MALFORMED};
     }
     for (; places > 0 && magnitude && !overflow; places--)
         overflow = __builtin_mul_overflow(magnitude, 10, &magnitude);

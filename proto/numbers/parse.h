@@ -4,7 +4,7 @@
 #include "core/dtype.h"
 #include "proto/numbers/digits.h"
 
-enum td_parse_fault { TD_PARSE_OK, TD_PARSE_MALFORMED, TD_PARSE_FRACTION, TD_PARSE_RANGE };
+enum td_parse_fault { TD_PARSE_OK, TD_PARSE_MALFORMED, TD_PARSE_RANGE };
 
 struct td_parsed {
     const char *at; // after the last element and any space, or at the faulty one

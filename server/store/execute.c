@@ -119,8 +119,8 @@ static td_status write_down(struct td_transaction *transaction, uint64_t *positi
     struct td_store *store = transaction->store;
     TD_TRY(check_headroom(transaction));
     if (needs_receipt(transaction))
-        TD_TRY(td_receipts_draft(store->receipts, &transaction->claim, transaction->request,
-                                 transaction->results, transaction->error));
+        TD_TRY(td_receipts_draft(&transaction->claim, transaction->request, transaction->results,
+                                 transaction->error));
     if (!store->journal)
         return TD_OK;
     return store->journal->append(store->journal, transaction->request, transaction->may_block,
@@ -209,11 +209,15 @@ static td_status lock_and_decide(struct td_transaction *transaction) {
     return status;
 }
 
-// The next request may come before this one's memory is freed, so there must be room for both.
+// The next request may come before this one's memory, which its work bounds, is freed.
+static bool leaves_room_for_another(const struct td_transaction *transaction) {
+    const size_t storable = td_memory_storable();
+    return transaction->terms.budget.spent <= storable - MIN(td_memory_used(), storable);
+}
+
+// Whether there is arithmetic left that the results do not show, and enough to be worth it.
 static bool can_be_overtaken(const struct td_transaction *transaction) {
-    const uint64_t work = transaction->terms.budget.spent;
-    if (work < LEAST_OVERTAKEN ||
-        work > td_memory_storable() - MIN(td_memory_used(), td_memory_storable()))
+    if (transaction->terms.budget.spent < LEAST_OVERTAKEN || !leaves_room_for_another(transaction))
         return false;
     bool has_arithmetic = false;
     for (size_t i = transaction->first_waiting; i < transaction->request->count; i++) {
@@ -242,10 +246,8 @@ td_status td_store_begin(struct td_store *store, struct td_request *request, str
     const td_status status = lock_and_decide(transaction);
     if (td_status_is_failure(status) && results->replayed)
         td_error_prefix(error, "the changes were applied earlier, but ");
-    td_receipts_release(store->receipts, &transaction->claim);
-    if (status != TD_OK)
-        transaction->first_waiting = request->count;
-    if (can_be_overtaken(transaction))
+    transaction->is_accepted = status == TD_OK;
+    if (transaction->is_accepted && can_be_overtaken(transaction))
         *unfinished = transaction;
     else
         td_store_finish(transaction);
@@ -255,8 +257,10 @@ td_status td_store_begin(struct td_store *store, struct td_request *request, str
 void td_store_finish(struct td_transaction *transaction) {
     if (!transaction)
         return;
-    run_waiting(transaction, transaction->request->count);
+    if (transaction->is_accepted)
+        run_waiting(transaction, transaction->request->count);
     td_holds_unlock(transaction);
+    td_receipts_release(transaction->store->receipts, &transaction->claim);
 
     // Whatever is slow to free is freed here, after the locks.
     for (size_t i = 0; transaction->steps && i < transaction->request->count; i++)

@@ -34,7 +34,7 @@ void td_receipt_destroy(struct td_receipt *receipt) {
 // How many of the call's outputs a receipt holds.
 static int kept_outputs(const struct td_call *call) {
     int count = 0;
-    while (count < TD_MAX_OUTPUTS && call->op->outputs[count].name)
+    while (call->op->outputs[count].name)
         count++;
     return td_call_mutates(call) ? count : 0;
 }

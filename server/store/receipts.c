@@ -193,10 +193,8 @@ static void address(struct td_claim *claim, const struct td_idempotency *idempot
     claim->receipt->idempotency.key = claim->slot->key;
 }
 
-td_status td_receipts_draft(struct td_receipts *receipts, struct td_claim *claim,
-                            const struct td_request *request, const struct td_results *results,
-                            td_error *error) {
-    (void)receipts;
+td_status td_receipts_draft(struct td_claim *claim, const struct td_request *request,
+                            const struct td_results *results, td_error *error) {
     td_receipt_destroy(claim->receipt);
     claim->receipt = NULL;
     TD_TRY(td_receipt_create(request, results, &claim->receipt, error));

@@ -38,8 +38,7 @@ TD_MUST_CHECK td_status td_receipts_recall(const struct td_claim *claim,
 
 // Takes down those same things. Every output's name, version and summary is final by now, and so
 // is the data of any output of a mutating call that is not a variable.
-TD_MUST_CHECK td_status td_receipts_draft(struct td_receipts *receipts, struct td_claim *claim,
-                                          const struct td_request *request,
+TD_MUST_CHECK td_status td_receipts_draft(struct td_claim *claim, const struct td_request *request,
                                           const struct td_results *results, td_error *error);
 
 void td_receipts_commit(struct td_receipts *receipts, struct td_claim *claim, uint64_t position);

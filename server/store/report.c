@@ -88,7 +88,7 @@ td_status td_step_report(struct td_transaction *transaction, struct td_step *ste
     if (stored)
         TD_TRY(report_variable(transaction, step, stored->variable, step->result->outputs));
 
-    for (int i = stored ? 1 : 0; i < TD_MAX_OUTPUTS && op->outputs[i].name; i++) {
+    for (int i = stored ? 1 : 0; op->outputs[i].name; i++) {
         const struct td_frame_output *computed = &step->frame.outputs[i];
         struct td_output *output = &step->result->outputs[i];
         if (!computed->declared)

@@ -76,7 +76,7 @@ static td_status allocate(struct td_transaction *transaction, struct td_step *st
 }
 
 static td_status make_outputs(struct td_transaction *transaction, struct td_step *step) {
-    for (int i = 0; i < TD_MAX_OUTPUTS && step->call->op->outputs[i].name; i++) {
+    for (int i = 0; step->call->op->outputs[i].name; i++) {
         const enum td_output_kind kind = step->call->op->outputs[i].kind;
         if (step->frame.outputs[i].declared)
             TD_TRY(allocate(transaction, step, i));

@@ -34,7 +34,8 @@ TD_MUST_CHECK td_status td_store_await(struct td_store *store, uint64_t position
                                        td_error *error);
 
 struct td_terms {
-    // With a limited budget the executor also waits for no lock or disk: it gives TD_WOULD_BLOCK.
+    // With a limited budget the executor gives TD_WOULD_BLOCK rather than wait for the disk, or for
+    // more than a moment for a lock.
     struct td_budget budget;
     size_t max_result_bytes; // of the data copied into the results; 0 for no limit
     bool leaves_headroom;    // variables may not grow past td_memory_storable

@@ -54,6 +54,7 @@ struct td_transaction {
     struct td_lock_request *locks;
     size_t hold_count;
     bool is_locked;
+    bool is_accepted;
     size_t result_bytes;
 };
 

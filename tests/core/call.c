@@ -63,10 +63,8 @@ void call_init(struct call *call, const char *op, td_dtype dtype) {
         {.op = td_op_find(op), .dtype = dtype, .arena = &call->arena, .budget = &call->budget},
         .budget = TD_UNLIMITED,
     };
-    for (size_t i = 0; i < td_initializers.count; i++) {
-        if (strcmp(td_initializers.ops[i].name, op) == 0)
-            call->frame.op = &td_initializers.ops[i];
-    }
+    if (!call->frame.op)
+        call->frame.op = td_family_find(&td_initializers, op);
     if (!call->frame.op)
         ck_abort_msg("there is no op %s", op);
     for (int i = 0; i < td_op_param_count(call->frame.op); i++)

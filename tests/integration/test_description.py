@@ -70,6 +70,12 @@ def test_the_openapi_document_is_valid(openapi):
     openapi_spec_validator.validate(openapi)
 
 
+@pytest.mark.parametrize("kind", ["uniform", "normal", "truncated_normal"])
+def test_the_schema_asks_for_no_seed(openapi, kind):
+    schema = {"$ref": "#/components/schemas/Initializer", "components": openapi["components"]}
+    assert Draft202012Validator(schema).is_valid({"type": kind})
+
+
 def test_examples_and_their_replies_fit_their_schemas(client, catalog, openapi):
     def validator(message):
         schema = message["content"]["application/json"]["schema"]

@@ -31,7 +31,7 @@ static enum verdict use(struct td_idempotency idempotency) {
     }
     const bool is_repeat = claim.is_repeat;
     if (!is_repeat &&
-        td_receipts_draft(receipts, &claim, &request, &(struct td_results){0}, &problem) == TD_OK)
+        td_receipts_draft(&claim, &request, &(struct td_results){0}, &problem) == TD_OK)
         td_receipts_commit(receipts, &claim, 1);
     td_receipts_release(receipts, &claim);
     return is_repeat ? REPEAT : APPLIED;
@@ -72,7 +72,7 @@ START_TEST(a_refusal_is_not_remembered) {
     assert_ok(td_receipts_claim(receipts, &request.idempotency, false, &claim, &error));
     ck_assert_int_eq(td_receipts_claim(receipts, &request.idempotency, false, &second, &error),
                      TD_WOULD_BLOCK);
-    assert_ok(td_receipts_draft(receipts, &claim, &request, &(struct td_results){0}, &error));
+    assert_ok(td_receipts_draft(&claim, &request, &(struct td_results){0}, &error));
     td_receipts_release(receipts, &claim);
     ck_assert_uint_eq(td_receipts_stats(receipts).bytes, 0);
     ck_assert_int_eq(USE("k"), APPLIED);
@@ -169,7 +169,7 @@ START_TEST(a_receipt_from_the_log_lines_up_with_the_whole_batch) {
     assert_ok(td_tensor_create(TD_INT8, &(struct td_shape){0}, &outputs[1].value.tensor, &error));
     *(int8_t *)outputs[1].value.tensor->data = 42;
     assert_ok(td_receipts_claim(receipts, &request.idempotency, true, &claim, &error));
-    assert_ok(td_receipts_draft(receipts, &claim, &request, &results, &error));
+    assert_ok(td_receipts_draft(&claim, &request, &results, &error));
     td_receipts_commit(receipts, &claim, 7);
     td_receipts_release(receipts, &claim);
     td_results_fini(&results);
