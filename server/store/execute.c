@@ -14,10 +14,9 @@ static td_status set_up(struct td_transaction *transaction) {
     struct td_results *results = transaction->results;
     TD_TRY(td_budget_spend(&transaction->terms.budget, request->count * BYTES_PER_STEP));
     results->calls = td_arena_alloc(&results->arena, request->count, sizeof *results->calls);
-    if (results->calls)
-        transaction->steps =
-            td_arena_alloc(&transaction->arena, request->count, sizeof(struct td_step));
-    if (!transaction->steps)
+    transaction->steps =
+        td_arena_alloc(&transaction->arena, request->count, sizeof(struct td_step));
+    if (!results->calls || !transaction->steps)
         return td_out_of_memory(transaction->error, request->count * sizeof(struct td_step));
     results->count = request->count;
     for (size_t i = 0; i < request->count; i++) {
