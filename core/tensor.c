@@ -109,3 +109,9 @@ td_status td_shard_init(struct td_shard *shard, int64_t index, int64_t count,
     *shard = (struct td_shard){index, count, whole->dims[0]};
     return TD_OK;
 }
+
+td_status td_shard_check(struct td_shard shard, const struct td_shape *shape, td_error *error) {
+    struct td_shape whole = *shape;
+    whole.dims[0] = shard.rows;
+    return td_shard_init(&shard, shard.index, shard.count, &whole, shape, error);
+}

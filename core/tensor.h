@@ -53,3 +53,7 @@ void td_tensor_normalize(struct td_tensor *tensor);
 TD_MUST_CHECK td_status td_shard_init(struct td_shard *shard, int64_t index, int64_t count,
                                       const struct td_shape *whole, const struct td_shape *shape,
                                       td_error *error);
+
+// The same check, of a mark that was read back.
+TD_MUST_CHECK td_status td_shard_check(struct td_shard shard, const struct td_shape *shape,
+                                       td_error *error);

@@ -101,6 +101,15 @@ static void summarize_output(const struct td_step *step, struct td_summary *summ
     summary->shard = step->call->shard;
 }
 
+// A snapshot with a mark that does not fit its tensor would not load.
+static td_status check_shard(const struct td_step *step, td_error *error) {
+    struct td_summary fresh;
+    if (step->call->shard.count == 0)
+        return TD_OK;
+    summarize_output(step, &fresh);
+    return fresh.is_list ? TD_OK : td_shard_check(fresh.shard, &fresh.shape, error);
+}
+
 // Applies `if_exists`. `keeps` says that the variable stays as it is.
 static td_status check_target(const struct td_step *step, bool *keeps, td_error *error) {
     const struct td_variable *variable = step->target->variable;
@@ -176,6 +185,7 @@ td_status td_step_prepare(struct td_transaction *transaction, struct td_step *st
     if (op == &td_op_get || op == &td_op_delete)
         return get_or_delete(transaction, step);
     TD_TRY(check(transaction, step));
+    TD_TRY(check_shard(step, transaction->error));
 
     const bool stores = step->target && !(td_call_writes(step->call, 0) && //
                                           step->target == step->holds[0]);

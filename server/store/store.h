@@ -56,7 +56,7 @@ TD_MUST_CHECK td_status td_store_execute(struct td_store *store, struct td_reque
 TD_MUST_CHECK td_status td_store_begin(struct td_store *store, struct td_request *request,
                                        struct td_terms terms, struct td_results *results,
                                        struct td_transaction **unfinished, td_error *error);
-void td_store_finish(struct td_transaction *unfinished); // accepts NULL
+void td_store_finish(struct td_transaction *transaction); // accepts NULL
 
 // Variables sorted by name. A zeroed listing is empty.
 struct td_listing {

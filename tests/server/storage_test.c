@@ -265,6 +265,16 @@ START_TEST(a_refusal_waits_for_the_change_that_it_rests_on) {
 }
 END_TEST
 
+START_TEST(a_shard_mark_that_does_not_fit_is_never_stored) {
+    struct td_request request = {0};
+    build_request(&request, (struct change){.name = "noise", .bytes = 16}, 0);
+    request.calls->shard = (struct td_shard){.index = 1, .count = 2, .rows = 7};
+    assert_fails(submit(node.store, &request, &error).status, TD_INVALID_ARGUMENT,
+                 "shard 1 of 2 of [7] is [3]");
+    ck_assert_uint_eq(td_store_stats(node.store).variables, 0);
+}
+END_TEST
+
 START_TEST(waiting_records_share_a_sync) {
     assert_ok(change(counter));
     const uint64_t syncs = td_storage_stats(node.storage).syncs;
@@ -402,6 +412,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_clean_stop_leaves_only_a_snapshot);
     tcase_add_test(tests, a_failed_sync_is_never_tried_again);
     tcase_add_loop_test(tests, a_refusal_waits_for_the_change_that_it_rests_on, 0, 2);
+    tcase_add_test(tests, a_shard_mark_that_does_not_fit_is_never_stored);
     tcase_add_test(tests, waiting_records_share_a_sync);
     tcase_add_test(tests, many_variables_are_split_among_parts);
     tcase_add_test(tests, ragged_lists_are_split_among_parts);
