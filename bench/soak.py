@@ -37,8 +37,15 @@ def misbehave(port: int, draw: random.Random) -> socket.socket:
     return connection
 
 
-def state(pid: int) -> list[str]:
-    return [f"{memory_of(pid) / 1e6:.1f} MB", str(len(os.listdir(f"/proc/{pid}/fd")))]
+def state(server: tensord.testing.Server) -> list[str]:
+    """Resident memory, the memory that the server counts as in use, and descriptors."""
+    pid = server.process.pid
+    descriptors = len(os.listdir(f"/proc/{pid}/fd"))
+    raw = RawClient(port_of(server))
+    with raw.socket:
+        raw.send(http_request("GET", "/metrics"))
+    used = bytes(raw.body).partition(b"\ntensord_memory_used_bytes ")[2].split()[0]
+    return [*(f"{size / 1e6:.1f} MB" for size in (memory_of(pid), float(used))), str(descriptors)]
 
 
 def crowd(server: tensord.testing.Server, seconds: float) -> list[str]:
@@ -60,7 +67,7 @@ def crowd(server: tensord.testing.Server, seconds: float) -> list[str]:
                 unruly[i] = misbehave(port, draw)
             time.sleep(max(0, start + ROUND_SECONDS - time.monotonic()))
         assert counts[0] == sent
-        row = [f"After {seconds:.0f} s: {sent:,} healthy requests", *state(server.process.pid)]
+        row = [f"After {seconds:.0f} s: {sent:,} healthy requests", *state(server)]
     for opened in [*unruly, *(connection.socket for connection in healthy)]:
         opened.close()
     time.sleep(TIMEOUT + 15)  # a close in the middle of an upload can take that long to notice
@@ -68,16 +75,17 @@ def crowd(server: tensord.testing.Server, seconds: float) -> list[str]:
 
 
 def report(seconds: float) -> None:
-    """A short crowd comes first, to tell threads and buffers that start once from a leak."""
+    """Short crowds before and after tell a leak from threads and buffers that start once."""
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with tensord.testing.server("--durability", "sync", "--timeout", str(TIMEOUT)) as server:
-        server.connect().create("big", shape=(100_000, 64), initializer="uniform")
-        rows = [["At the start", *state(server.process.pid)]]
-        for length in (10, seconds):
+        with server.connect() as client:
+            client.create("big", shape=(100_000, 64), initializer="uniform")
+        rows = [["At the start", *state(server)]]
+        for length in (10, seconds, 10):
             rows.append(crowd(server, length))
-            rows.append(["Once they closed", *state(server.process.pid)])
-    print_table("2,000 connections", ["When", "Resident", "Descriptors"], rows)
+            rows.append(["Once they closed", *state(server)])
+    print_table("2,000 connections", ["When", "Resident", "In use", "Descriptors"], rows)
 
 
 if __name__ == "__main__":
