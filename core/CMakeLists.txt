@@ -41,11 +41,12 @@ function(add_variant isa)
   # floating-point exceptions, and honouring them would stop loops with a choice in them.
   target_compile_options(td_core_${isa} PRIVATE -O2 -fopenmp-simd -fno-trapping-math
                          $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed> ${ARGN})
-  # A formula is a few long chains of arithmetic, which run faster when gcc interleaves them.
-  set_source_files_properties(ops/optimizers.c PROPERTIES COMPILE_OPTIONS
-                              "$<$<C_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
   target_sources(td_core PRIVATE $<TARGET_OBJECTS:td_core_${isa}>)
 endfunction()
+
+# A formula is a few long chains of arithmetic, which run faster when gcc interleaves them.
+set_source_files_properties(ops/optimizers.c PROPERTIES COMPILE_OPTIONS
+                            "$<$<C_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 
 add_variant(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")

@@ -1,6 +1,5 @@
 #include "core/ops/update.h"
 
-#include <assert.h>
 #include <stdalign.h>
 #include <sys/param.h>
 
@@ -9,7 +8,7 @@
 enum { SPREAD_BYTES = 4096 };
 
 // One parameter is a variable, and one more constant says whether the op is sparse.
-static_assert((int)TD_MAX_CONSTANTS >= (int)TD_MAX_PARAMS, "any op's constants must fit");
+_Static_assert((int)TD_MAX_CONSTANTS >= (int)TD_MAX_PARAMS, "any op's constants must fit");
 
 static int count_variables(const struct td_op *op) {
     int count = 0;

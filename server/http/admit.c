@@ -42,7 +42,7 @@ static td_status check_ready(struct td_exchange *exchange) {
     if (exchange->connection->welcome == TD_TOO_MANY)
         return td_fail(&exchange->error, TD_UNAVAILABLE,
                        "the server has all the %zu connections of --max-connections",
-                       exchange->loop->http->max_connections);
+                       exchange->connection->loop->http->max_connections);
     if (exchange->service->phase == TD_RECOVERING)
         return td_fail(&exchange->error, TD_UNAVAILABLE, "the server is recovering its data");
     return TD_OK;
@@ -51,7 +51,7 @@ static td_status check_ready(struct td_exchange *exchange) {
 td_status td_exchange_admit(struct td_exchange *exchange) {
     struct td_head *head = &exchange->head;
     struct MHD_Connection *handle = exchange->connection->handle;
-    const struct td_access *access = &exchange->loop->http->access;
+    const struct td_access *access = &exchange->connection->loop->http->access;
     td_error *error = &exchange->error;
     exchange->cut_short = true;
     TD_TRY(td_head_read(head, handle, &exchange->request.arena, error));

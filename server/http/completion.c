@@ -56,16 +56,16 @@ void td_exchange_complete(void *unused, struct MHD_Connection *handle, void **ow
     if (!exchange)
         return;
     struct td_connection *connection = exchange->connection;
-    td_loop_catch_up(exchange->loop);
+    td_loop_catch_up(connection->loop);
     record(exchange);
     if (exchange->cut_short)
         td_connection_linger(connection);
     td_connection_allow(connection, 0);
-    exchange->loop->exchanges--;
+    connection->loop->exchanges--;
 
     exchange->work.data = exchange;
     if (is_slow_to_free(exchange)) {
-        uv_queue_work(&exchange->loop->uv, &exchange->work, empty_out, discard);
+        uv_queue_work(&connection->loop->uv, &exchange->work, empty_out, discard);
     } else {
         empty_out(&exchange->work);
         discard(&exchange->work, 0);

@@ -15,14 +15,14 @@ enum {
 static void suspend(struct td_exchange *exchange) {
     exchange->suspended = true;
     exchange->connection->deadline = 0;
-    exchange->loop->suspended++;
+    exchange->connection->loop->suspended++;
     MHD_suspend_connection(exchange->connection->handle);
 }
 
 static void resume(struct td_exchange *exchange) {
     exchange->suspended = false;
     td_connection_allow(exchange->connection, 0);
-    exchange->loop->suspended--;
+    exchange->connection->loop->suspended--;
     MHD_resume_connection(exchange->connection->handle);
 }
 
@@ -31,14 +31,14 @@ static void after_work(uv_work_t *work, int status) {
     struct td_exchange *exchange = work->data;
     exchange->on_worker = false;
     resume(exchange);
-    td_loop_pump(exchange->loop);
+    td_loop_pump(exchange->connection->loop);
 }
 
 static enum MHD_Result hand_to_worker(struct td_exchange *exchange, uv_work_cb job) {
     suspend(exchange);
     exchange->on_worker = exchange->needed_worker = true;
     exchange->work.data = exchange;
-    uv_queue_work(&exchange->loop->uv, &exchange->work, job, after_work);
+    uv_queue_work(&exchange->connection->loop->uv, &exchange->work, job, after_work);
     return MHD_YES;
 }
 
@@ -95,7 +95,7 @@ static td_status decode(struct td_exchange *exchange) {
 }
 
 static td_status execute(struct td_exchange *exchange) {
-    struct td_loop *loop = exchange->loop;
+    struct td_loop *loop = exchange->connection->loop;
     struct td_store *store = exchange->service->store;
     const bool as_text = exchange->head.accepts == TD_WIRE_JSON;
     struct td_terms terms = {
@@ -156,7 +156,7 @@ static bool is_settled(struct td_exchange *exchange) {
 }
 
 static enum MHD_Result settle(struct td_exchange *exchange) {
-    struct td_loop *loop = exchange->loop;
+    struct td_loop *loop = exchange->connection->loop;
     if (is_settled(exchange))
         return td_exchange_reply(exchange);
     loop->awaits_disk = true;
@@ -189,7 +189,6 @@ static enum MHD_Result begin(struct MHD_Connection *handle, const char *path, co
         return td_reply_out_of_memory(handle);
     memset(exchange, 0, offsetof(struct td_exchange, error));
     exchange->service = connection->loop->http->service;
-    exchange->loop = connection->loop;
     exchange->connection = connection;
     exchange->started = uv_hrtime();
     exchange->method = method;
@@ -220,7 +219,7 @@ enum MHD_Result td_exchange_handle(void *unused, struct MHD_Connection *handle, 
         *length = 0;
         return receive(exchange, data, taken);
     }
-    td_loop_catch_up(exchange->loop);
+    td_loop_catch_up(exchange->connection->loop);
     if (exchange->status == TD_OK && exchange->stage < TD_SERVED && !try_to_serve(exchange))
         return hand_to_worker(exchange, serve_on_worker);
     return settle(exchange);

@@ -46,7 +46,6 @@ enum td_stage { TD_RECEIVING, TD_DECODED, TD_SERVED };
 
 struct td_exchange {
     struct td_service *service;
-    struct td_loop *loop;
     struct td_connection *connection;
     uint64_t started; // in nanoseconds
     const char *method;

@@ -65,7 +65,8 @@ static void add_headers(const struct td_exchange *exchange, struct MHD_Response 
     const struct td_reply *reply = &exchange->reply;
     const struct td_results *results = &exchange->results;
     const td_status status = exchange->status;
-    const bool last = exchange->connection->welcome != TD_WELCOME || exchange->loop->drain_deadline;
+    const bool last =
+        exchange->connection->welcome != TD_WELCOME || exchange->connection->loop->drain_deadline;
     add_header(response, reply->media_type, "Content-Type", reply->media_type);
     add_header(response, status == TD_OK && *results->etag, "ETag", results->etag);
     add_header(response, results->replayed, "Idempotent-Replay", "true");

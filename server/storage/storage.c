@@ -1,6 +1,5 @@
 #include "server/storage/storage.h"
 
-#include <assert.h>
 #include <inttypes.h>
 #include <sys/param.h>
 #include <time.h>
@@ -22,7 +21,7 @@ enum { GROWTH_FACTOR = 2, LEAST_GROWTH = 64 << 20 };
 
 enum { LEAST_OVERDRAFT = 16 << 20 };
 
-static_assert(TD_MAX_PACKET + TD_SNAPSHOT_CHUNK < TD_STORAGE_BYTES, "the two buffers must fit");
+_Static_assert(TD_MAX_PACKET + TD_SNAPSHOT_CHUNK < TD_STORAGE_BYTES, "the two buffers must fit");
 
 static const uint64_t second = 1000000000;
 

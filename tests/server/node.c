@@ -131,11 +131,16 @@ struct outcome submit(struct td_store *store, struct td_request *request, td_err
     return outcome;
 }
 
-td_status make_change(struct td_store *store, struct change change, uint64_t sequence,
-                      td_error *problem) {
+struct outcome submit_change(struct td_store *store, struct change change, uint64_t sequence,
+                             td_error *problem) {
     struct td_request request = {0};
     build_request(&request, change, sequence);
-    const struct outcome outcome = submit(store, &request, problem);
+    return submit(store, &request, problem);
+}
+
+td_status make_change(struct td_store *store, struct change change, uint64_t sequence,
+                      td_error *problem) {
+    const struct outcome outcome = submit_change(store, change, sequence, problem);
     TD_TRY(outcome.status);
     return td_store_await(store, outcome.position, true, problem);
 }

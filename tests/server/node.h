@@ -43,6 +43,8 @@ struct outcome {
 
 // Runs and finishes the request, without waiting for the disk.
 struct outcome submit(struct td_store *store, struct td_request *request, td_error *problem);
+struct outcome submit_change(struct td_store *store, struct change change, uint64_t sequence,
+                             td_error *problem);
 
 // Makes the change and waits for the disk.
 td_status make_change(struct td_store *store, struct change change, uint64_t sequence,

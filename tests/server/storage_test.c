@@ -246,19 +246,13 @@ START_TEST(a_failed_sync_is_never_tried_again) {
 }
 END_TEST
 
-static struct outcome submit_change(struct change what) {
-    struct td_request request = {0};
-    build_request(&request, what, 0);
-    return submit(node.store, &request, &error);
-}
-
 START_TEST(a_refusal_waits_for_the_change_that_it_rests_on) {
     static const struct change refused[] = {
         {.ops = "{'op': 'AssignAdd', 'ref': 'n', 'value': 0.5}"}, // before the locks
         {.ops = "{'op': 'AssignAdd', 'ref': 'n', 'value': [1, 2]}"},
     };
-    const uint64_t created = submit_change(counter).position;
-    const struct outcome outcome = submit_change(refused[_i]);
+    const uint64_t created = submit_change(node.store, counter, 0, &error).position;
+    const struct outcome outcome = submit_change(node.store, refused[_i], 0, &error);
     ck_assert_int_eq(outcome.status, TD_INVALID_ARGUMENT);
     ck_assert_uint_gt(created, 0);
     ck_assert_uint_eq(outcome.position, created);
@@ -281,9 +275,7 @@ START_TEST(waiting_records_share_a_sync) {
     struct outcome outcome;
     pthread_mutex_lock(&fs->lock); // the disk stalls, and no one waits for it
     for (int i = 0; i < 50; i++) {
-        struct td_request request = {0};
-        build_request(&request, increment, 0);
-        outcome = submit(node.store, &request, &error);
+        outcome = submit_change(node.store, increment, 0, &error);
         assert_ok(outcome.status);
     }
     ck_assert_int_eq(td_store_await(node.store, outcome.position, false, &error), TD_WOULD_BLOCK);
