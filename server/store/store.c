@@ -33,8 +33,9 @@ void td_store_set_journal(struct td_store *store, struct td_journal *journal) {
 
 td_status td_store_await(struct td_store *store, uint64_t position, bool may_block,
                          td_error *error) {
-    struct td_journal *journal = store->journal;
-    return journal && position ? journal->await(journal, position, may_block, error) : TD_OK;
+    // A reply during recovery has no position, and must not read the journal while it is set.
+    struct td_journal *journal = position ? store->journal : NULL;
+    return journal ? journal->await(journal, position, may_block, error) : TD_OK;
 }
 
 td_status td_store_restore(struct td_store *store, const char *name, struct td_value value,
