@@ -15,6 +15,8 @@
     X(TD_METHOD_NOT_ALLOWED, "method_not_allowed", 405)                                            \
     X(TD_ALREADY_EXISTS, "already_exists", 409)                                                    \
     X(TD_CONFLICT, "conflict", 409)                                                                \
+    X(TD_LAYOUT_MISMATCH, "layout_mismatch", 409)                                                  \
+    X(TD_RESULTS_LOST, "results_lost", 410)                                                        \
     X(TD_FAILED_PRECONDITION, "failed_precondition", 412)                                          \
     X(TD_TOO_LARGE, "too_large", 413)                                                              \
     X(TD_UNAVAILABLE, "unavailable", 503)                                                          \

@@ -25,6 +25,9 @@ struct td_call {
     const char *store_as;
     enum td_if_exists if_exists;
     struct td_shard shard; // recorded on the tensor that is stored
+    // Set on a read of something that a later call of the request writes. It cannot run again for
+    // a retry, so the log and the receipt keep it.
+    bool is_overwritten;
 };
 
 // Ops that routes call but users cannot name. Each has one parameter, a tensor or a list.
