@@ -69,7 +69,7 @@ class Unavailable(TensordError, ConnectionError):
 
 
 class OutcomeUnknown(Unavailable):
-    """Retries ran out on a write that may have arrived: it was applied once or not at all."""
+    """A write may have arrived, but no reply to it did: it was applied once or not at all."""
 
 
 class TlsError(TensordError):
@@ -81,7 +81,9 @@ class ProtocolError(TensordError):
 
 
 class ShardMismatch(TensordError):
-    """The list of URLs is not the one that the tables were sharded over."""
+    """The list of URLs, or a handle, disagrees with how a table is sharded on the servers."""
+
+    code = "layout_mismatch"
 
 
 class UnsupportedOnShards(InvalidArgument):
@@ -101,5 +103,8 @@ BY_CODE: dict[str, type[TensordError]] = {
         TooLarge,
         ResourceExhausted,
         Unavailable,
+        ShardMismatch,
     )
 }
+# The write was applied by an earlier try, whose results the server cannot give again.
+BY_CODE["results_lost"] = OutcomeUnknown
