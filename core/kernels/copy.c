@@ -34,15 +34,15 @@ TD_TEMPLATE void copy_run(char *to, const char *from, const char *coming, size_t
         memcpy(to, from, bytes);
         return;
     }
-    memcpy(to, from, cut.piece);
+    td_copy_vector(to, from, cut.piece);
     for (size_t at = cut.piece; cut.pieces == MANY_PIECES && at + cut.piece < bytes;
          at += cut.piece) {
         __builtin_prefetch(coming + at);
-        memcpy(to + at, from + at, cut.piece);
+        td_copy_vector(to + at, from + at, cut.piece);
     }
     if (cut.pieces != ONE_PIECE) {
         __builtin_prefetch(coming + bytes - 1);
-        memcpy(to + bytes - cut.piece, from + bytes - cut.piece, cut.piece);
+        td_copy_vector(to + bytes - cut.piece, from + bytes - cut.piece, cut.piece);
     }
 }
 

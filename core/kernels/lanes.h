@@ -2,8 +2,6 @@
 // into lanes, compute, and store it.
 #pragma once
 
-#include <string.h>
-
 #include "core/kernels/half.h"
 #include "core/kernels/variant.h"
 
@@ -58,12 +56,9 @@ struct td_format {
 // Changes the width of each lane. A loop would be cut up to suit the narrower type.
 #define TD_RESIZE_IF(count, to_type, from_type)                                                    \
     if (lanes == (count)) {                                                                        \
-        typedef to_type resized __attribute__((vector_size((count) * sizeof(to_type))));           \
-        typedef from_type given __attribute__((vector_size((count) * sizeof(from_type))));         \
-        given source;                                                                              \
-        memcpy(&source, from, sizeof source);                                                      \
-        const resized target = __builtin_convertvector(source, resized);                           \
-        memcpy(to, &target, sizeof target);                                                        \
+        typedef TD_VECTOR(to_type, count) resized;                                                 \
+        typedef TD_VECTOR(from_type, count) given;                                                 \
+        *(resized *)to = __builtin_convertvector(*(const given *)from, resized);                   \
     }
 #define TD_RESIZE(name, to_type, from_type)                                                        \
     TD_TEMPLATE void name(to_type to[], const from_type from[], size_t lanes) {                    \
@@ -128,7 +123,7 @@ enum { TD_NATIVE_FLOAT16 = false };
 
 TD_TEMPLATE void td_load_lanes(void *to, const void *from, size_t lanes, struct td_format format) {
     if (format.size == format.lane_size) {
-        memcpy(to, from, lanes * format.size);
+        td_copy_vector(to, from, lanes * format.size);
     } else if (format.dtype == TD_FLOAT16 && TD_NATIVE_FLOAT16) {
         td_widen_natively(to, from, lanes);
     } else {
@@ -143,7 +138,7 @@ TD_TEMPLATE void td_load_lanes(void *to, const void *from, size_t lanes, struct 
 
 TD_TEMPLATE void td_store_lanes(void *to, const void *from, size_t lanes, struct td_format format) {
     if (format.size == format.lane_size) {
-        memcpy(to, from, lanes * format.size);
+        td_copy_vector(to, from, lanes * format.size);
     } else if (format.dtype == TD_FLOAT16 && TD_NATIVE_FLOAT16) {
         td_narrow_natively(to, from, lanes);
     } else {

@@ -2,6 +2,7 @@
 // is the baseline.
 #pragma once
 
+#include <string.h>
 #include <sys/param.h>
 
 #include "core/bits.h"
@@ -35,6 +36,26 @@ enum { TD_VECTOR_BYTES = 32 };
 #else
 enum { TD_VECTOR_BYTES = 16 };
 #endif
+
+// A vector that may lie at any address, over memory of any type.
+#define TD_VECTOR(type, count)                                                                     \
+    type __attribute__((vector_size((count) * sizeof(type)), aligned(1), may_alias))
+
+// Copies a constant number of bytes, at most a vector's, in one load and one store. A compiler may
+// split a memcpy into narrower moves, and a vector load of what those stored waits for the cache.
+TD_TEMPLATE void td_copy_vector(void *to, const void *from, size_t bytes) {
+    typedef TD_VECTOR(uint32_t, TD_VECTOR_BYTES / 4) whole;
+    typedef TD_VECTOR(uint32_t, TD_VECTOR_BYTES / 8) half;
+    typedef TD_VECTOR(uint32_t, 4) smallest;
+    if (bytes == sizeof(whole))
+        *(whole *)to = *(const whole *)from;
+    else if (bytes == sizeof(smallest))
+        *(smallest *)to = *(const smallest *)from;
+    else if (bytes == sizeof(half) && bytes > sizeof(smallest))
+        *(half *)to = *(const half *)from;
+    else
+        memcpy(to, from, bytes);
+}
 
 // Rows of a large table miss the cache, so walkers ask for the row this far ahead. They do so a
 // vector at a time, as they work through the current row, which keeps the requests evenly spread.
