@@ -65,6 +65,22 @@ install_packaging_tools() {
     install_missing "dpkg-dev command -v dpkg-shlibdeps" "file command -v file"
 }
 
+# Only unpacks the package, since installing it would start a web server on port 80.
+unpack_nginx() (
+    local folder=$root/build/nginx
+    if PATH=$PATH:/usr/sbin:$folder/usr/sbin command -v nginx >/dev/null; then
+        return
+    fi
+    echo "Unpacking nginx into $folder" >&2
+    mkdir -p "$folder" && cd "$folder" || return
+    download() { apt-get -qq -o APT::Sandbox::User=root download nginx; }
+    download 2>/dev/null || {
+        if ((EUID == 0)); then apt-get -qq update; else sudo apt-get -qq update; fi || true
+        download
+    }
+    dpkg-deb --extract nginx_*.deb .
+)
+
 # configure PRESET
 configure() {
     [[ -f $root/build/$1/build.ninja ]] || cmake -S "$root" --preset "$1"

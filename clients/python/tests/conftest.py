@@ -1,4 +1,5 @@
 import pytest
+from nginx import start_nginx  # noqa: F401
 
 import tensord
 from tensord import testing
