@@ -11,6 +11,10 @@ enum {
     DRAIN_MILLISECONDS = 5000,
 };
 
+// MHD_USE_NO_THREAD_SAFETY, which older headers lack. Without it, libmicrohttpd 1.0 starts an added
+// connection later instead of at once. 0.9.75 ignores it, and one binary may meet either library.
+enum { NO_THREAD_SAFETY = 1 << 19 };
+
 // Requests that are with a worker or waiting for the log always get to finish.
 static void stop_if_drained(struct td_loop *loop) {
     if (loop->drain_deadline && loop->suspended == 0 &&
@@ -113,7 +117,7 @@ static struct MHD_Daemon *start_daemon(struct td_loop *loop) {
         {MHD_OPTION_END},
     };
     const unsigned flags = MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME |
-                           (tls ? MHD_USE_TLS : 0);
+                           NO_THREAD_SAFETY | (tls ? MHD_USE_TLS : 0);
     // clang-format off
     return MHD_start_daemon(flags, 0, NULL, NULL, td_exchange_handle, NULL,
         MHD_OPTION_NOTIFY_COMPLETED, td_exchange_complete, NULL,
