@@ -136,7 +136,25 @@ TD_TEMPLATE void td_load_lanes(void *to, const void *from, size_t lanes, struct 
     }
 }
 
-TD_TEMPLATE void td_store_lanes(void *to, const void *from, size_t lanes, struct td_format format) {
+// The sign and payload of a computed NaN depend on the processor, and on the order in which the
+// compiler put the operands. So each is replaced with the positive quiet NaN.
+TD_TEMPLATE void td_canonicalize_nans(void *values, size_t lanes, struct td_format format) {
+    float *singles = values;
+    double *doubles = values;
+    if (format.dtype == TD_FLOAT64) {
+        TD_VECTORIZE
+        for (size_t i = 0; i < lanes; i++)
+            doubles[i] = __builtin_isnan(doubles[i]) ? __builtin_nan("") : doubles[i];
+    } else if (format.dtype < TD_FLOAT64) {
+        TD_VECTORIZE
+        for (size_t i = 0; i < lanes; i++)
+            singles[i] = __builtin_isnan(singles[i]) ? __builtin_nanf("") : singles[i];
+    }
+}
+
+// For computed values. It may change those in `from`.
+TD_TEMPLATE void td_store_lanes(void *to, void *from, size_t lanes, struct td_format format) {
+    td_canonicalize_nans(from, lanes, format);
     if (format.size == format.lane_size) {
         td_copy_vector(to, from, lanes * format.size);
     } else if (format.dtype == TD_FLOAT16 && TD_NATIVE_FLOAT16) {

@@ -1,9 +1,23 @@
 #include "call.h"
 
-#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "core/kernels/half.h"
 #include "core/kernels/isa.h"
+
+extern td_error error; // defined beside main
+
+void abort_test(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    (void)fputc('\n', stderr);
+    abort();
+}
 
 #define PLAIN_DTYPES(X)                                                                            \
     X(TD_FLOAT32, float)                                                                           \
@@ -40,7 +54,8 @@ void set_element(struct td_tensor *tensor, int64_t at, double value) {
 
 struct td_tensor *tensor_of_zeros(td_dtype dtype, const struct td_shape *shape) {
     struct td_tensor *tensor;
-    assert_ok(td_tensor_create(dtype, shape, &tensor, &error));
+    if (td_tensor_create(dtype, shape, &tensor, &error) != TD_OK)
+        abort_test("%s", error.message);
     memset(tensor->data, 0, tensor->bytes);
     return tensor;
 }
@@ -66,7 +81,7 @@ void call_init(struct call *call, const char *op, td_dtype dtype) {
     if (!call->frame.op)
         call->frame.op = td_family_find(&td_initializers, op);
     if (!call->frame.op)
-        ck_abort_msg("there is no op %s", op);
+        abort_test("there is no op %s", op);
     for (int i = 0; i < td_op_param_count(call->frame.op); i++)
         call->frame.args[i].number = call->frame.op->params[i].fallback;
 }
@@ -91,7 +106,7 @@ struct td_arg *call_arg(struct call *call, const char *name) {
 static struct td_arg *known_arg(struct call *call, const char *name) {
     struct td_arg *arg = call_arg(call, name);
     if (!arg)
-        ck_abort_msg("%s has no argument %s", call->frame.op->name, name);
+        abort_test("%s has no argument %s", call->frame.op->name, name);
     return arg;
 }
 
@@ -126,32 +141,6 @@ td_status call_run(struct call *call) {
     if (call->frame.op->run)
         call->frame.op->run(&call->frame);
     return TD_OK;
-}
-
-void assert_tensor(const struct td_tensor *tensor, struct td_tensor *expected) {
-    ck_assert_ptr_nonnull(tensor);
-    ck_assert_int_eq(tensor->dtype, expected->dtype);
-    ck_assert_msg(td_shape_equal(&tensor->shape, &expected->shape), "the shape is %s, not %s",
-                  TD_SHAPE_TEXT(&tensor->shape), TD_SHAPE_TEXT(&expected->shape));
-    const double tolerance = td_dtype_is(tensor->dtype, TD_FLOATS) ? 1e-6 : 0;
-    for (int64_t i = 0; i < tensor->count; i++) {
-        const double got = element_at(tensor, i), wanted = element_at(expected, i);
-        const bool close = got == wanted || fabs(got - wanted) < tolerance * fabs(wanted);
-        if (isnan(wanted) ? !isnan(got) : !close || !signbit(got) != !signbit(wanted))
-            ck_abort_msg("element %jd is %.9g, not %.9g", (intmax_t)i, got, wanted);
-    }
-    td_tensor_unref(expected);
-}
-
-void assert_gives(struct call *call, struct td_tensor *expected) {
-    assert_ok(call_run(call));
-    assert_tensor(call_output(call), expected);
-    call_fini(call);
-}
-
-void assert_refuses(struct call *call, const char *words) {
-    assert_fails(call_run(call), TD_INVALID_ARGUMENT, words);
-    call_fini(call);
 }
 
 bool select_isa(int isa) {

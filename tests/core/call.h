@@ -1,12 +1,16 @@
-// Takes one op through the steps of op.h, without a store or a wire format.
+// Takes one op through the steps of op.h, without a store or a wire format. It does without
+// Check, so that pinned_bits.c can be built for a processor that has no libraries here.
 #pragma once
 
 #include "core/ops/table.h"
-#include "support/suite.h"
+#include "support/random.h"
 
 #define COUNT(array) (int)(sizeof(array) / sizeof *(array))
 #define SHAPE(...) (&(struct td_shape){COUNT(((int64_t[]){__VA_ARGS__})), {__VA_ARGS__}})
 #define SCALAR (&(struct td_shape){0})
+
+// Aborts with a message. It is for mistakes in a test's setup.
+_Noreturn void abort_test(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 // New tensors. The numbers are in row-major order.
 #define TENSOR(dtype, shape, ...) tensor_from(dtype, shape, (double[]){__VA_ARGS__})
@@ -41,13 +45,6 @@ td_status call_run(struct call *call); // prepares it too
 static inline struct td_tensor *call_output(const struct call *call) {
     return call->frame.outputs[0].value.tensor;
 }
-
-// Floats may differ by a millionth. Takes the reference to `expected`.
-void assert_tensor(const struct td_tensor *tensor, struct td_tensor *expected);
-
-// These run the call and finish it.
-void assert_gives(struct call *call, struct td_tensor *expected);
-void assert_refuses(struct call *call, const char *words);
 
 // Selects instruction set number `isa`, if the processor has it.
 bool select_isa(int isa);

@@ -1,7 +1,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "call.h"
+#include "assertions.h"
 
 enum { DRAWS = 200000 };
 

@@ -1,4 +1,4 @@
-#include "call.h"
+#include "assertions.h"
 
 static struct call call;
 static struct td_list *list;

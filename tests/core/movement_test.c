@@ -1,5 +1,5 @@
 // Gathers, slices and diagonals, mostly against the obvious loop over every element.
-#include "call.h"
+#include "assertions.h"
 #include "core/kernels/isa.h"
 
 static struct call call;

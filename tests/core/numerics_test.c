@@ -2,7 +2,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "call.h"
+#include "assertions.h"
 #include "core/kernels/elementary.h"
 #include "core/kernels/half.h"
 

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "call.h"
+#include "assertions.h"
 
 static struct call call;
 

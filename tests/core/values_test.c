@@ -1,5 +1,5 @@
 // Shapes, tensors and lists.
-#include "call.h"
+#include "assertions.h"
 
 START_TEST(sizes_are_checked_for_overflow) {
     size_t bytes;
