@@ -8,6 +8,7 @@ add_layer(
   document.c
   encode.c
   json.c
+  layout.c
   literal.c
   literal_read.c
   literal_write.c

@@ -40,6 +40,11 @@ td_status td_operand_set_integers(struct td_operand *operand, const int64_t *num
     return TD_OK;
 }
 
+td_status td_operand_check_layout(const struct td_operand *operand, struct td_value value,
+                                  td_error *error) {
+    return operand->layout ? td_layout_check(operand->layout, operand->name, value, error) : TD_OK;
+}
+
 struct td_operand *td_call_operand(const struct td_call *call, const char *name) {
     for (int i = 0; call->op->params[i].name; i++) {
         if (strcmp(call->op->params[i].name, name) == 0)

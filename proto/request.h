@@ -2,13 +2,16 @@
 #pragma once
 
 #include "core/op.h"
+#include "proto/layout.h"
 #include "proto/literal.h"
 
 enum { TD_MAX_NAME_BYTES = 255, TD_MAX_KEY_BYTES = 255, TD_MAX_BATCH_LENGTH = 10000 };
 
 // An argument as it was given. A zeroed one was left out.
 struct td_operand {
-    const char *name;      // of a stored variable
+    const char *name; // of a stored variable
+    // What that variable must be. NULL leaves it unchecked, as in a call replayed from the log.
+    const struct td_layout *layout;
     struct td_value value; // owned
     // Numbers without a dtype. Once the op ties them to one they are read into `value`.
     struct td_literal literal;
@@ -54,6 +57,7 @@ struct td_request {
     bool is_batch; // messages give the position of the call that failed
     enum td_return returns;
     const char *if_match;
+    const char *if_none_match; // of a change; a GET's is applied to its reply
     struct td_idempotency idempotency;
 };
 
@@ -71,6 +75,10 @@ struct td_operand *td_call_operand(const struct td_call *call, const char *name)
 // Makes the operand an int64 vector, or a scalar of the first number.
 TD_MUST_CHECK td_status td_operand_set_integers(struct td_operand *operand, const int64_t *numbers,
                                                 int count, bool scalar, td_error *error);
+
+// Fails unless `value`, that of the variable which the operand names, has the operand's layout.
+TD_MUST_CHECK td_status td_operand_check_layout(const struct td_operand *operand,
+                                                struct td_value value, td_error *error);
 
 // Whether the call changes the variable that its operand `index` names.
 bool td_call_writes(const struct td_call *call, int index);

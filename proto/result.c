@@ -1,5 +1,16 @@
 #include "proto/result.h"
 
+#include <string.h>
+
+// A tag cannot hold quotes, so a search for one with its quotes finds only whole tags.
+bool td_etag_is_listed(const char *header, const char *etag, bool weakly) {
+    for (const char *at = header; *etag && (at = strstr(at, etag)); at++) {
+        if (weakly || at == header || at[-1] != '/')
+            return true;
+    }
+    return strcmp(header, "*") == 0;
+}
+
 bool td_result_has_data(const struct td_result *result) {
     for (int i = 0; i < TD_MAX_OUTPUTS; i++) {
         if (td_value_exists(result->outputs[i].value) || result->outputs[i].source)

@@ -38,6 +38,10 @@ struct td_results {
     uint64_t position;
 };
 
+// Whether an If-Match or If-None-Match header is "*" or lists `etag`, which is empty for a reply
+// that has none. A weak tag, W/"...", counts only if `weakly`.
+bool td_etag_is_listed(const char *header, const char *etag, bool weakly);
+
 bool td_result_has_data(const struct td_result *result);
 
 void td_output_fini(struct td_output *output);

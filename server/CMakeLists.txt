@@ -35,6 +35,7 @@ add_layer(
   storage/wal.c
   storage/watermark.c
   store/bind.c
+  store/digest.c
   store/etag.c
   store/execute.c
   store/holds.c

@@ -20,6 +20,9 @@ static td_status begin_fingerprint(struct td_exchange *exchange) {
     add_to_fingerprint(exchange, exchange->name);
     add_to_fingerprint(exchange, exchange->head.query[TD_QUERY_IF_EXISTS]);
     add_to_fingerprint(exchange, exchange->head.headers[TD_HEADER_IF_MATCH]);
+    if (exchange->head
+            .headers[TD_HEADER_IF_NONE_MATCH]) // stored fingerprints have no mark for none
+        add_to_fingerprint(exchange, exchange->head.headers[TD_HEADER_IF_NONE_MATCH]);
     return TD_OK;
 }
 
@@ -56,6 +59,7 @@ td_status td_exchange_admit(struct td_exchange *exchange) {
     exchange->cut_short = true;
     TD_TRY(td_head_read(head, handle, &exchange->request.arena, error));
     exchange->cut_short = false;
+    TD_TRY(td_head_read_target(head, &exchange->path, &exchange->request.arena, error));
     TD_TRY(td_access_check_origin(access, head->headers[TD_HEADER_HOST],
                                   head->headers[TD_HEADER_ORIGIN], error));
 
@@ -66,8 +70,7 @@ td_status td_exchange_admit(struct td_exchange *exchange) {
     TD_TRY(td_access_check_token(access, head->headers[TD_HEADER_AUTHORIZATION], error));
     TD_TRY(found);
     TD_TRY(check_ready(exchange));
-    TD_TRY(
-        td_head_read_query(head, handle, exchange->route->query, &exchange->request.arena, error));
+    TD_TRY(td_route_read_query(exchange, handle));
     TD_TRY(begin_fingerprint(exchange));
     return begin_upload(exchange);
 }

@@ -16,10 +16,12 @@ static void record(const struct td_exchange *exchange) {
         .sent = td_stream_size(&exchange->reply.body),
     };
     td_metrics_observe(exchange->service->metrics, connection->loop->index, &seen);
+    const bool is_named_in_query = exchange->name && exchange->head.query[TD_QUERY_NAME];
     if (exchange->service->config->access_log)
-        td_log(TD_INFO, "%s %.16s %.1024s %u in=%zu out=%zu %.3f ms",
+        td_log(TD_INFO, "%s %.16s %.1024s%s%s %u in=%zu out=%zu %.3f ms",
                td_address_format(&connection->peer, (char[TD_ADDRESS_TEXT_SIZE]){0}),
-               exchange->method, exchange->path, seen.status, seen.received, seen.sent,
+               exchange->method, exchange->path, is_named_in_query ? "?name=" : "",
+               is_named_in_query ? exchange->name : "", seen.status, seen.received, seen.sent,
                (double)seen.nanoseconds / 1e6);
 }
 

@@ -1,7 +1,10 @@
+#include <inttypes.h>
+
 #include "core/text.h"
 #include "proto/checkpoint.h"
 #include "proto/slice.h"
 #include "server/http/handlers.h"
+#include "server/store/digest.h"
 
 // Leaves `choice` as it is if the query has no such key.
 static td_status read_choice(struct td_exchange *exchange, enum td_query_key key,
@@ -79,6 +82,19 @@ static td_status call_on_variable(struct td_exchange *exchange, const struct td_
     return TD_OK;
 }
 
+// All of a shard may be read without saying which it is, since the reply says so. A slice may not.
+static td_status read_layout(struct td_exchange *exchange, struct td_operand *operand) {
+    if (!exchange->head.query[TD_QUERY_SHARD]) {
+        operand->layout = exchange->head.query[TD_QUERY_SLICE] ? &td_layout_whole : NULL;
+        return TD_OK;
+    }
+    struct td_layout *layout = td_arena_alloc(&exchange->request.arena, 1, sizeof *layout);
+    if (!layout)
+        return td_out_of_memory(&exchange->error, sizeof *layout);
+    operand->layout = layout;
+    return td_head_shard(&exchange->head, layout, &exchange->error);
+}
+
 // A slice is two calls: one for the variable's version, and one for the data.
 td_status td_route_decode_get(struct td_exchange *exchange) {
     struct td_request *request = &exchange->request;
@@ -88,6 +104,7 @@ td_status td_route_decode_get(struct td_exchange *exchange) {
     if (exchange->omits_data)
         decline_npy(exchange);
     TD_TRY(call_on_variable(exchange, &td_op_get, slice ? 2 : 1));
+    TD_TRY(read_layout(exchange, request->calls->operands));
     if (!slice)
         return TD_OK;
     request->returns = TD_RETURN_NONE;
@@ -143,8 +160,9 @@ td_status td_route_answer_nothing(struct td_exchange *exchange) {
 td_status td_route_decode_import(struct td_exchange *exchange) {
     struct td_body body;
     enum td_if_exists if_exists;
-    if (exchange->request.if_match)
-        return td_invalid(&exchange->error, "If-Match speaks of one variable, not of an import");
+    if (exchange->request.if_match || exchange->request.if_none_match)
+        return td_invalid(&exchange->error,
+                          "If-Match and If-None-Match speak of one variable, not of an import");
     exchange->request.returns = TD_RETURN_NONE;
     TD_TRY(read_if_exists(exchange, &if_exists));
     TD_TRY(td_upload_finish(&exchange->upload, &body, &exchange->error));
@@ -173,10 +191,27 @@ td_status td_route_list(struct td_exchange *exchange) {
                              &exchange->error);
 }
 
+td_status td_route_digest(struct td_exchange *exchange) {
+    const struct td_digest *digest = td_store_digest(exchange->service->store);
+    const struct td_shard position = td_digest_position(digest);
+    struct td_buffer *body = &td_exchange_answer(exchange, td_media_types[TD_WIRE_JSON])->head;
+    td_buffer_add_format(body, "{\"digest\":\"%016" PRIx64 "\",\"shards\":%" PRIu64,
+                         (uint64_t)digest->tables, (uint64_t)digest->shards);
+    if (position.count > 0)
+        td_buffer_add_format(body, ",\"shard\":{\"index\":%" PRId64 ",\"count\":%" PRId64 "}",
+                             position.index, position.count);
+    td_buffer_add_text(body, "}\n");
+    return td_buffer_check(body, &exchange->error);
+}
+
 td_status td_route_export(struct td_exchange *exchange) {
     struct td_listing *listing = &exchange->listing;
-    TD_TRY(
-        td_store_export(exchange->service->store, prefix_of(exchange), listing, &exchange->error));
+    const char *prefix = prefix_of(exchange);
+    TD_TRY(td_store_export(exchange->service->store, prefix, listing, &exchange->error));
+    if (*prefix && listing->count == 0)
+        return td_fail(&exchange->error, TD_NOT_FOUND,
+                       "there is nothing to export: no variable's name starts with \"%.255s\"",
+                       prefix);
     return td_checkpoint_write(listing->variables, listing->count,
                                td_exchange_answer(exchange, td_media_types[TD_WIRE_SAFETENSORS]),
                                &exchange->error);

@@ -86,6 +86,8 @@ static enum MHD_Result receive(struct td_exchange *exchange, const char *data, s
 static td_status decode(struct td_exchange *exchange) {
     struct td_request *request = &exchange->request;
     request->if_match = exchange->head.headers[TD_HEADER_IF_MATCH];
+    if (strcmp(exchange->route->method, "GET") != 0)
+        request->if_none_match = exchange->head.headers[TD_HEADER_IF_NONE_MATCH];
     if (exchange->fingerprint)
         XXH128_canonicalFromHash((XXH128_canonical_t *)request->idempotency.fingerprint,
                                  XXH3_128bits_digest(exchange->fingerprint));

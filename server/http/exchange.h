@@ -100,6 +100,10 @@ TD_MUST_CHECK td_status td_exchange_admit(struct td_exchange *exchange);
 // Sets the exchange's route and name.
 TD_MUST_CHECK td_status td_route_find(struct td_exchange *exchange);
 
+// Reads the query that the route takes, and the name if it is given there.
+TD_MUST_CHECK td_status td_route_read_query(struct td_exchange *exchange,
+                                            struct MHD_Connection *handle);
+
 // reply.c
 
 // Sends the reply or, if the exchange has failed, its error.

@@ -10,7 +10,7 @@ td_handler td_route_decode_op, td_route_decode_batch, td_route_answer_results;
 td_handler td_route_decode_get, td_route_decode_put, td_route_answer_variable;
 td_handler td_route_decode_delete, td_route_answer_nothing;
 td_handler td_route_decode_import, td_route_answer_import;
-td_handler td_route_list, td_route_export;
+td_handler td_route_list, td_route_digest, td_route_export;
 
 // service_routes.c: the server itself.
 td_handler td_route_welcome, td_route_describe, td_route_openapi;

@@ -16,13 +16,23 @@ static const struct {
     const char *name;
     size_t length;
 } header_names[TD_HEADER_COUNT] = {
-    HEADER("Accept"),         HEADER("Authorization"),   HEADER("Content-Encoding"),
-    HEADER("Content-Length"), HEADER("Content-Type"),    HEADER("Expect"),
-    HEADER("Host"),           HEADER("Idempotency-Key"), HEADER("Idempotency-Sequence"),
-    HEADER("If-Match"),       HEADER("Origin"),          HEADER("Transfer-Encoding"),
+    HEADER("Accept"),
+    HEADER("Authorization"),
+    HEADER("Content-Encoding"),
+    HEADER("Content-Length"),
+    HEADER("Content-Type"),
+    HEADER("Expect"),
+    HEADER("Host"),
+    HEADER("Idempotency-Key"),
+    HEADER("Idempotency-Sequence"),
+    HEADER("If-Match"),
+    HEADER("If-None-Match"),
+    HEADER("Origin"),
+    HEADER("Transfer-Encoding"),
 };
 
-static const char *const query_names[] = {"if_exists", "prefix", "return", "slice", NULL};
+static const char *const query_names[] = {"if_exists", "name",  "prefix", "return",
+                                          "shard",     "slice", NULL};
 
 struct reading {
     struct td_head *head;
@@ -32,15 +42,31 @@ struct reading {
     td_error *error;
 };
 
+// A list may be spread over several lines with the same name.
+static bool is_list(int header) {
+    return header == TD_HEADER_ACCEPT || header == TD_HEADER_IF_MATCH ||
+           header == TD_HEADER_IF_NONE_MATCH;
+}
+
+static const char *join(struct td_arena *arena, const char *first, const char *next,
+                        size_t length) {
+    char *joined = td_arena_alloc(arena, strlen(first) + sizeof ", " + length, 1);
+    if (joined)
+        memcpy(stpcpy(stpcpy(joined, first), ", "), next, length);
+    return joined;
+}
+
 static td_status store_header(struct reading *reading, int header, const char *value,
                               size_t length) {
     const char **slot = &reading->head->headers[header];
-    if (*slot && header != TD_HEADER_ACCEPT)
+    if (*slot && !is_list(header))
         return td_invalid(reading->error, "the header %s is repeated", header_names[header].name);
     size_t trimmed = length;
     while (trimmed > 0 && (value[trimmed - 1] == ' ' || value[trimmed - 1] == '\t'))
         trimmed--;
-    if (!*slot)
+    if (*slot)
+        *slot = join(reading->arena, *slot, value, trimmed);
+    else
         *slot = trimmed == length ? value : td_arena_copy(reading->arena, value, trimmed);
     return *slot ? TD_OK : td_out_of_memory(reading->error, length);
 }
@@ -56,11 +82,16 @@ static enum MHD_Result on_header(void *context, enum MHD_ValueKind kind, const c
     return reading->status == TD_OK ? MHD_YES : MHD_NO;
 }
 
-static bool parse_count(const char *text, uint64_t *count) {
+// Reads digits that are followed by `stop`.
+static bool parse_count_until(const char *text, char stop, uint64_t *count) {
     char *end;
     errno = 0;
     *count = strtoull(text, &end, 10);
-    return *text >= '0' && *text <= '9' && !*end && errno == 0;
+    return *text >= '0' && *text <= '9' && *end == stop && errno == 0;
+}
+
+static bool parse_count(const char *text, uint64_t *count) {
+    return parse_count_until(text, '\0', count);
 }
 
 // The wire that an Accept or Content-Type prefers. JSON unless it names another.
@@ -109,6 +140,20 @@ td_status td_head_read(struct td_head *head, struct MHD_Connection *handle, stru
     return read_framing(head, error);
 }
 
+td_status td_head_read_target(struct td_head *head, const char **target, struct td_arena *arena,
+                              td_error *error) {
+    if (**target == '/' ||
+        (strncasecmp(*target, "http://", 7) != 0 && strncasecmp(*target, "https://", 8) != 0))
+        return TD_OK;
+    const char *authority = strchr(*target, '/') + 2;
+    const size_t length = strcspn(authority, "/");
+    if (length == 0 || memchr(authority, '@', length))
+        return td_invalid(error, "the request's URL must have a host, and no user name");
+    *target = authority[length] ? authority + length : "/";
+    head->headers[TD_HEADER_HOST] = td_arena_copy(arena, authority, length);
+    return head->headers[TD_HEADER_HOST] ? TD_OK : td_out_of_memory(error, length);
+}
+
 char *td_head_unescape(struct td_arena *arena, const char *text, size_t *length) {
     char *copy = td_arena_copy(arena, text, strlen(text));
     *length = copy ? MHD_http_unescape(copy) : 0;
@@ -148,6 +193,17 @@ td_status td_head_read_query(struct td_head *head, struct MHD_Connection *handle
     struct reading reading = {head, arena, allowed, TD_OK, error};
     MHD_get_connection_values(handle, MHD_GET_ARGUMENT_KIND, on_query, &reading);
     return reading.status;
+}
+
+td_status td_head_shard(const struct td_head *head, struct td_layout *layout, td_error *error) {
+    const char *text = head->query[TD_QUERY_SHARD];
+    uint64_t index, count;
+    if (!parse_count_until(text, '/', &index) || !parse_count(strchr(text, '/') + 1, &count) ||
+        index >= count || count > INT64_MAX)
+        return td_invalid(
+            error, "?shard= is \"%.64s\"; expected an index and a larger count, as in 1/4", text);
+    *layout = (struct td_layout){.shard_index = (int64_t)index, .shard_count = (int64_t)count};
+    return TD_OK;
 }
 
 td_status td_head_idempotency(const struct td_head *head, struct td_idempotency *idempotency,

@@ -17,6 +17,7 @@ enum td_header {
     TD_HEADER_IDEMPOTENCY_KEY,
     TD_HEADER_IDEMPOTENCY_SEQUENCE,
     TD_HEADER_IF_MATCH,
+    TD_HEADER_IF_NONE_MATCH,
     TD_HEADER_ORIGIN,
     TD_HEADER_TRANSFER_ENCODING,
     TD_HEADER_COUNT
@@ -24,8 +25,10 @@ enum td_header {
 
 enum td_query_key {
     TD_QUERY_IF_EXISTS,
+    TD_QUERY_NAME,
     TD_QUERY_PREFIX,
     TD_QUERY_RETURN,
+    TD_QUERY_SHARD,
     TD_QUERY_SLICE,
     TD_QUERY_KEY_COUNT
 };
@@ -44,6 +47,11 @@ struct td_head {
 TD_MUST_CHECK td_status td_head_read(struct td_head *head, struct MHD_Connection *handle,
                                      struct td_arena *arena, td_error *error);
 
+// If `*target` is a whole URL, as a client sends it to a proxy, leaves only its path there. Its
+// authority then takes the place of the Host header.
+TD_MUST_CHECK td_status td_head_read_target(struct td_head *head, const char **target,
+                                            struct td_arena *arena, td_error *error);
+
 // `allowed` has the bit 1 << key for each key that the route takes.
 TD_MUST_CHECK td_status td_head_read_query(struct td_head *head, struct MHD_Connection *handle,
                                            unsigned allowed, struct td_arena *arena,
@@ -52,6 +60,10 @@ TD_MUST_CHECK td_status td_head_read_query(struct td_head *head, struct MHD_Conn
 // Fills in the key and sequence, if there are any.
 TD_MUST_CHECK td_status td_head_idempotency(const struct td_head *head,
                                             struct td_idempotency *idempotency, td_error *error);
+
+// Reads ?shard=INDEX/COUNT, which must be there.
+TD_MUST_CHECK td_status td_head_shard(const struct td_head *head, struct td_layout *layout,
+                                      td_error *error);
 
 // A percent-decoded copy of `text`, which may then hold NULs before its `length`.
 char *td_head_unescape(struct td_arena *arena, const char *text, size_t *length);

@@ -2,7 +2,7 @@
 #include <gnutls/gnutls.h>
 #include <sys/param.h>
 
-#include "server/http/exchange.h"
+#include "server/http/handlers.h"
 #include "server/log.h"
 
 enum {
@@ -39,7 +39,8 @@ static ssize_t read_block(void *context, uint64_t offset, char *into, size_t roo
     const size_t bytes = MIN(room, td_stream_size(body) - offset);
     if (td_stream_read(body, into, bytes, &exchange->error) == TD_OK)
         return (ssize_t)bytes;
-    td_log(TD_WARNING, "dropped a download of %.255s: %s", exchange->path, exchange->error.message);
+    td_log(TD_WARNING, "dropped a download of %.255s: %s",
+           exchange->name ? exchange->name : exchange->path, exchange->error.message);
     return MHD_CONTENT_READER_END_WITH_ERROR;
 }
 
@@ -67,7 +68,11 @@ static void add_headers(const struct td_exchange *exchange, struct MHD_Response 
     const td_status status = exchange->status;
     const bool last =
         exchange->connection->welcome != TD_WELCOME || exchange->connection->loop->drain_deadline;
+    const bool is_variable = status == TD_OK && exchange->route->answer == td_route_answer_variable;
     add_header(response, reply->media_type, "Content-Type", reply->media_type);
+    add_header(response, is_variable, "Vary", "Accept");
+    // A variable has one ETag in all its forms, so a cache could take a 304 as being about another.
+    add_header(response, is_variable, "Cache-Control", "no-store");
     add_header(response, status == TD_OK && *results->etag, "ETag", results->etag);
     add_header(response, results->replayed, "Idempotent-Replay", "true");
     add_header(response, status == TD_METHOD_NOT_ALLOWED, "Allow", reply->allow);
@@ -121,6 +126,13 @@ enum MHD_Result td_exchange_interrupt(struct td_exchange *exchange) {
     return MHD_NO;
 }
 
+// Whether this is a GET or HEAD for what the client already has.
+static bool is_not_modified(const struct td_exchange *exchange) {
+    const char *held = exchange->head.headers[TD_HEADER_IF_NONE_MATCH];
+    return held && strcmp(exchange->route->method, "GET") == 0 &&
+           td_etag_is_listed(held, exchange->results.etag, true);
+}
+
 enum MHD_Result td_exchange_reply(struct td_exchange *exchange) {
     struct td_reply *reply = &exchange->reply;
     struct MHD_Connection *handle = exchange->connection->handle;
@@ -129,6 +141,8 @@ enum MHD_Result td_exchange_reply(struct td_exchange *exchange) {
     exchange->replied = true;
     if (exchange->status != TD_OK)
         put_error_in_reply(exchange);
+    else if (is_not_modified(exchange)) // libmicrohttpd then gives only the body's length
+        reply->status = MHD_HTTP_NOT_MODIFIED;
     if (reply->body.head.refused)
         return td_reply_out_of_memory(handle);
     struct MHD_Response *response = create_response(exchange);

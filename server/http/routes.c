@@ -6,16 +6,33 @@
 
 #define QUERY(key) (1U << (key))
 
+// Metrics tell labels apart by their addresses, so routes that share one share its array.
+static const char get_label[] = "get", put_label[] = "put", delete_label[] = "delete";
+
+enum {
+    GET_QUERY = QUERY(TD_QUERY_RETURN) | QUERY(TD_QUERY_SHARD) | QUERY(TD_QUERY_SLICE),
+    PUT_QUERY = QUERY(TD_QUERY_RETURN) | QUERY(TD_QUERY_IF_EXISTS),
+};
+
 static const struct td_route routes[] = {
     {"POST", "/v1/ops/*", "op", QUERY(TD_QUERY_RETURN), TD_ROUTE_BODY, td_route_decode_op,
      td_route_answer_results},
     {"POST", "/v1/batch", "batch", QUERY(TD_QUERY_RETURN), TD_ROUTE_BODY, td_route_decode_batch,
      td_route_answer_results},
-    {"GET", "/v1/variables/*", "get", QUERY(TD_QUERY_RETURN) | QUERY(TD_QUERY_SLICE), 0,
-     td_route_decode_get, td_route_answer_variable},
-    {"PUT", "/v1/variables/*", "put", QUERY(TD_QUERY_RETURN) | QUERY(TD_QUERY_IF_EXISTS),
+    {"GET", "/v1/variables/*", get_label, GET_QUERY, 0, td_route_decode_get,
+     td_route_answer_variable},
+    {"PUT", "/v1/variables/*", put_label, PUT_QUERY, TD_ROUTE_BODY | TD_ROUTE_BULK,
+     td_route_decode_put, td_route_answer_variable},
+    {"DELETE", "/v1/variables/*", delete_label, 0, 0, td_route_decode_delete,
+     td_route_answer_nothing},
+    // The same three with ?name=. Proxies tidy up a path, but pass a query on as it is.
+    {"GET", "/v1/variable", get_label, QUERY(TD_QUERY_NAME) | GET_QUERY, 0, td_route_decode_get,
+     td_route_answer_variable},
+    {"PUT", "/v1/variable", put_label, QUERY(TD_QUERY_NAME) | PUT_QUERY,
      TD_ROUTE_BODY | TD_ROUTE_BULK, td_route_decode_put, td_route_answer_variable},
-    {"DELETE", "/v1/variables/*", "delete", 0, 0, td_route_decode_delete, td_route_answer_nothing},
+    {"DELETE", "/v1/variable", delete_label, QUERY(TD_QUERY_NAME), 0, td_route_decode_delete,
+     td_route_answer_nothing},
+    {"GET", "/v1/digest", "digest", 0, 0, NULL, td_route_digest},
     {"GET", "/v1/variables", "list", QUERY(TD_QUERY_PREFIX), TD_ROUTE_SLOW, NULL, td_route_list},
     {"GET", "/v1/export", "export", QUERY(TD_QUERY_PREFIX), TD_ROUTE_SLOW, NULL, td_route_export},
     {"POST", "/v1/import", "import", QUERY(TD_QUERY_IF_EXISTS),
@@ -78,4 +95,18 @@ td_status td_route_find(struct td_exchange *exchange) {
         }
     }
     return refuse(exchange);
+}
+
+td_status td_route_read_query(struct td_exchange *exchange, struct MHD_Connection *handle) {
+    const unsigned allowed = exchange->route->query;
+    td_error *error = &exchange->error;
+    TD_TRY(td_head_read_query(&exchange->head, handle, allowed, &exchange->request.arena, error));
+    if (!(allowed & QUERY(TD_QUERY_NAME)))
+        return TD_OK;
+    const char *name = exchange->head.query[TD_QUERY_NAME];
+    if (!name)
+        return td_invalid(error, "/v1/variable needs ?name=; GET /v1/variables lists them");
+    TD_TRY(td_name_check(name, strlen(name), error));
+    exchange->name = name;
+    return TD_OK;
 }

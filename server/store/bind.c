@@ -106,6 +106,11 @@ static td_status check_given(const struct td_step *step, int index, td_error *er
     if (operand->name && !td_value_exists(step->holds[index]->variable->value))
         return td_fail(error, TD_NOT_FOUND, "%s: there is no variable \"%s\"", param->name,
                        operand->name);
+    if (operand->name &&
+        td_operand_check_layout(operand, step->holds[index]->variable->value, error) != TD_OK) {
+        td_error_prefix(error, "%s: ", param->name);
+        return TD_LAYOUT_MISMATCH;
+    }
     if (param->kind != TD_PARAM_VARIABLE)
         return TD_OK;
     if (!operand->name)

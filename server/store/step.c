@@ -175,6 +175,7 @@ static td_status get_or_delete(struct td_transaction *transaction, struct td_ste
     if (!td_value_exists(variable->value))
         return td_fail(transaction->error, TD_NOT_FOUND, "there is no variable \"%s\"",
                        variable->name);
+    TD_TRY(td_operand_check_layout(step->call->operands, variable->value, transaction->error));
     if (step->call->op == &td_op_get)
         return td_step_report(transaction, step);
     return replace(transaction, step->holds[0], (struct td_value){0});

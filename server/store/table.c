@@ -113,10 +113,12 @@ void td_table_publish(struct td_table *table, struct td_variable *variable) {
     const int existed = summary->dtype != TD_NO_DTYPE;
     const int exists = td_value_exists(variable->value);
     const size_t bytes = summary->bytes;
+    const struct td_summary before = *summary;
     pthread_mutex_lock(&variable->mutex);
     td_value_summarize(variable->value, summary);
     variable->published_state = variable->state;
     pthread_mutex_unlock(&variable->mutex);
+    td_digest_update(&table->digest, variable->name, &before, summary);
     const size_t footprint = td_variable_footprint(variable);
     if (footprint != variable->published_footprint || summary->bytes != bytes) {
         table->bytes += summary->bytes - bytes;

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include "server/store/digest.h"
 #include "server/store/hash.h"
 #include "server/store/view.h"
 
@@ -37,6 +38,7 @@ struct td_table {
     atomic_uint_fast64_t variables;
     atomic_uint_fast64_t bytes;
     atomic_size_t footprint;
+    struct td_digest digest;
 };
 
 void td_table_init(struct td_table *table);

@@ -49,10 +49,13 @@ static void check_access(const struct td_head *head) {
 static td_status read_head(struct td_exchange *exchange, struct MHD_Connection *connection) {
     struct td_request *request = &exchange->request;
     TD_TRY(td_head_read(&exchange->head, connection, &request->arena, &exchange->error));
+    TD_TRY(
+        td_head_read_target(&exchange->head, &exchange->path, &request->arena, &exchange->error));
     check_access(&exchange->head);
     TD_TRY(td_route_find(exchange));
-    TD_TRY(td_head_read_query(&exchange->head, connection, exchange->route->query, &request->arena,
-                              &exchange->error));
+    TD_TRY(td_route_read_query(exchange, connection));
+    if (exchange->head.query[TD_QUERY_SHARD])
+        TD_TRY(td_head_shard(&exchange->head, &(struct td_layout){0}, &exchange->error));
     return td_head_idempotency(&exchange->head, &request->idempotency, &exchange->error);
 }
 
@@ -78,6 +81,8 @@ void fuzz_one(const char *text, size_t length) {
 void fuzz_seeds(fuzz_seed_taker *add) {
     ADD_SEED(add, "GET\n/v1/variables/dense%2Fkernel:0\nHost:localhost:8470\n?slice:1%3A3\n"
                   "?return:none\nAccept:application/x-npy;q=0.5, application/json");
+    ADD_SEED(add, "GET\nhttp://localhost:8470/v1/variable\n?name:m%2F%2Fk\n?shard:1/4\n"
+                  "If-None-Match:\"a\"\nIf-None-Match:W/\"b\"");
     ADD_SEED(add, "POST\n/v1/ops/Gather\nAuthorization:Bearer secret\nContent-Length:12\n"
                   "Idempotency-Key:k \nIdempotency-Sequence:7\nHost:127.0.0.1");
     ADD_SEED(add, "PUT\n/v1/variables/w\nHost:[::1]:80\nOrigin:http://[::1]:80\n?if_exists:keep\n"

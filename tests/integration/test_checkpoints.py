@@ -56,8 +56,12 @@ def test_three_thousand_tensors(client):
 def test_a_prefix_picks_what_is_exported(client):
     client.create(**{"a/1": TABLE, "a/2": TABLE + 1, "b": TABLE})
     assert_same(load(export(client, prefix="a/")), {"a/1": TABLE, "a/2": TABLE + 1})
-    assert load(export(client, prefix="c")) == {}
-    assert import_file(client, export(client, prefix="c")).ok() == {"variables": []}
+    assert '"c"' in client.request("GET", "/v1/export?prefix=c").error(404, "not_found")
+
+
+def test_an_empty_server_exports_a_file_that_imports(client):
+    assert load(export(client)) == {}
+    assert import_file(client, export(client)).ok() == {"variables": []}
 
 
 def test_lists_and_shards_travel_too(client, start_server):
