@@ -31,6 +31,7 @@ add_layer(
   storage/segments.c
   storage/snapshot_read.c
   storage/snapshot_write.c
+  storage/space.c
   storage/storage.c
   storage/wal.c
   storage/watermark.c

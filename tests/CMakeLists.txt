@@ -34,6 +34,7 @@ add_suite(server/allocation_test.c)
 add_suite(server/overtaking_test.c server/node.c support/fake_fs.c)
 add_suite(server/view_test.c)
 add_suite(server/storage_test.c server/node.c support/fake_fs.c)
+add_suite(server/full_disk_test.c server/node.c support/fake_fs.c)
 add_suite(server/receipts_test.c)
 add_suite(proto/record_test.c)
 

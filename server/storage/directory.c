@@ -75,6 +75,30 @@ void td_directory_sweep(const struct td_file *directory, enum td_file_kind kind,
     directory->fs->list(directory->fs, directory->descriptor, sweep_file, &sweep);
 }
 
+struct total {
+    const struct td_file *directory;
+    enum td_file_kind kind;
+    uint64_t bytes;
+};
+
+static void add_size(void *context, const char *name) {
+    struct total *total = context;
+    struct td_file file = {0};
+    td_error ignored;
+    uint64_t number, size;
+    if (classify(name, &number) == total->kind &&
+        td_file_open(&file, total->directory, name, O_RDONLY, &ignored) == TD_OK &&
+        td_file_size(&file, &size, &ignored) == TD_OK)
+        total->bytes += size;
+    td_file_close(&file);
+}
+
+uint64_t td_directory_bytes(const struct td_file *directory, enum td_file_kind kind) {
+    struct total total = {directory, kind};
+    directory->fs->list(directory->fs, directory->descriptor, add_size, &total);
+    return total.bytes;
+}
+
 static void notice_data(void *context, const char *name) {
     uint64_t number;
     if (classify(name, &number) != TD_OTHER_FILE || strcmp(name, TD_MANIFEST_NAME) == 0)
@@ -179,6 +203,9 @@ td_status td_directory_open(struct td_directory *directory, struct td_fs *fs, co
     bool is_blank = false;
     TD_TRY(open_format(directory, writable, error));
     TD_TRY(check_format(directory, &is_blank, error));
+    const int block = fs->block_size(fs, directory->format.descriptor);
+    TD_TRY(td_io_check(block, "find the block size of", FORMAT_NAME, error));
+    directory->self.block = (size_t)block;
     if (!writable || !directory->is_new)
         return TD_OK;
     TD_TRY(sync_ancestors(fs, descriptor, made, error));

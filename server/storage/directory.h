@@ -6,6 +6,7 @@
 //   snapshot-G-N.safetensors  its variables
 //   log-N                     a segment of the log (segments.h)
 //   SYNCED                    how far the log is known to be on disk (watermark.h)
+//   RESERVE                   space that is kept for getting out of a full disk (space.h)
 //
 // Files with other names are left alone.
 #pragma once
@@ -38,6 +39,9 @@ enum td_file_kind { TD_OTHER_FILE, TD_SEGMENT_FILE, TD_SNAPSHOT_FILE };
 // Removes each file of one kind unless `keep` wants its number: a segment's, or a generation.
 void td_directory_sweep(const struct td_file *directory, enum td_file_kind kind,
                         bool (*keep)(const void *context, uint64_t number), const void *context);
+
+// The bytes in the files of one kind. One that cannot be measured counts as empty.
+uint64_t td_directory_bytes(const struct td_file *directory, enum td_file_kind kind);
 
 struct td_file_name td_segment_name(uint64_t number);
 struct td_file_name td_state_name(uint64_t generation);

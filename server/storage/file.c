@@ -13,8 +13,9 @@ td_status td_io_check(int64_t result, const char *action, const char *name, td_e
     char text[128];
     const char *reason = strerror_r((int)-result, text, sizeof text);
     if (result == -ENOSPC || result == -EDQUOT || result == -EFBIG)
-        return td_fail(error, TD_RESOURCE_EXHAUSTED, "the disk is full: cannot %s %s: %s", action,
-                       name, reason);
+        return td_fail(error, TD_RESOURCE_EXHAUSTED,
+                       "the disk is full: cannot %s %s: %s" TD_FULL_DISK_ADVICE, action, name,
+                       reason);
     return td_fail(error, TD_UNAVAILABLE, "cannot %s %s: %s", action, name, reason);
 }
 
@@ -26,11 +27,13 @@ td_status td_damaged(const char *name, uint64_t offset, const char *how, td_erro
 td_status td_file_open(struct td_file *file, const struct td_file *directory, const char *name,
                        int flags, td_error *error) {
     struct td_fs *fs = directory->fs;
+    if (directory->block > TD_BLOCK)
+        flags &= ~O_DIRECT;
     const int descriptor = fs->open(fs, directory->descriptor, name, flags);
     if (descriptor == -ENOENT && !(flags & O_CREAT))
         return td_fail(error, TD_NOT_FOUND, "%s is missing", name);
     TD_TRY(td_io_check(descriptor, flags & O_CREAT ? "create" : "open", name, error));
-    *file = (struct td_file){fs, descriptor};
+    *file = (struct td_file){fs, descriptor, directory->block};
     snprintf(file->name.text, sizeof file->name.text, "%s", name);
     return TD_OK;
 }
@@ -74,6 +77,20 @@ td_status td_file_write(const struct td_file *file, const void *data, size_t byt
         done += (size_t)wrote;
     }
     return TD_OK;
+}
+
+td_status td_file_write_zeros(const struct td_file *file, uint64_t bytes, uint64_t offset,
+                              td_error *error) {
+    static _Alignas(TD_BLOCK) char zeros[256 << 10];
+    for (uint64_t done = 0; done < bytes; done += sizeof zeros)
+        TD_TRY(td_file_write(file, zeros, MIN(bytes - done, sizeof zeros), offset + done, error));
+    return TD_OK;
+}
+
+td_status td_file_truncate(const struct td_file *file, uint64_t size, td_error *error) {
+    TD_TRY(td_io_check(file->fs->truncate(file->fs, file->descriptor, size), "truncate",
+                       file->name.text, error));
+    return td_file_sync(file, error);
 }
 
 td_status td_file_size(const struct td_file *file, uint64_t *size, td_error *error) {

@@ -5,6 +5,9 @@
 #include "core/buffer.h"
 #include "server/storage/fs.h"
 
+// Ends every message about a full disk.
+#define TD_FULL_DISK_ADVICE "; free some space on the volume, or delete variables to make room"
+
 struct td_file_name {
     char text[64];
 };
@@ -13,6 +16,7 @@ struct td_file_name {
 struct td_file {
     struct td_fs *fs;
     int descriptor;
+    size_t block; // of the disk (fs.h); a file has that of its directory
     struct td_file_name name;
 };
 
@@ -37,6 +41,13 @@ TD_MUST_CHECK td_status td_file_read_all(const struct td_file *file, struct td_b
 
 TD_MUST_CHECK td_status td_file_write(const struct td_file *file, const void *data, size_t bytes,
                                       uint64_t offset, td_error *error);
+TD_MUST_CHECK td_status td_file_write_zeros(const struct td_file *file, uint64_t bytes,
+                                            uint64_t offset, td_error *error);
+
+// Also syncs, since a journaling file system hands out the freed blocks only after that.
+TD_MUST_CHECK td_status td_file_truncate(const struct td_file *file, uint64_t size,
+                                         td_error *error);
+
 TD_MUST_CHECK td_status td_file_size(const struct td_file *file, uint64_t *size, td_error *error);
 TD_MUST_CHECK td_status td_file_sync(const struct td_file *file, td_error *error);
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -42,6 +43,34 @@ static ssize_t real_write(struct td_fs *fs, int file, const void *data, size_t b
 static int64_t real_size(struct td_fs *fs, int file) {
     (void)fs;
     return CALL(lseek(file, 0, SEEK_END));
+}
+
+// What O_DIRECT needs of offsets and addresses, or 0 if the kernel or file system does not say.
+static size_t direct_alignment(int file) {
+#ifdef STATX_DIOALIGN
+    struct statx about;
+    if (statx(file, "", AT_EMPTY_PATH, STATX_DIOALIGN, &about) == 0 &&
+        (about.stx_mask & STATX_DIOALIGN))
+        return MAX(about.stx_dio_offset_align, about.stx_dio_mem_align);
+#endif
+    (void)file;
+    return 0;
+}
+
+static int real_block_size(struct td_fs *fs, int file) {
+    (void)fs;
+    const size_t alignment = direct_alignment(file);
+    if (alignment > 0 && alignment <= TD_BLOCK)
+        return TD_BLOCK;
+    // The page cache writes whole blocks of the file system, which are no smaller than the disk's.
+    // ZFS and NFS give a much larger size, which is only the one that they prefer.
+    struct statvfs volume;
+    const int result = (int)CALL(fstatvfs(file, &volume));
+    if (result < 0)
+        return result;
+    const bool is_block = powerof2(volume.f_bsize) && volume.f_bsize <= TD_LARGEST_BLOCK;
+    const size_t block = MAX(alignment, is_block ? volume.f_bsize : 0);
+    return (int)MIN(MAX(block, TD_BLOCK), TD_LARGEST_BLOCK);
 }
 
 static int real_allocate(struct td_fs *fs, int file, uint64_t size) {
@@ -102,6 +131,8 @@ static int64_t real_free_space(struct td_fs *fs, int directory) {
     (void)fs;
     struct statvfs volume;
     const int64_t result = CALL(fstatvfs(directory, &volume));
+    if (result == 0 && volume.f_blocks == 0) // as on ramfs, and on some FUSE file systems
+        return -ENOSYS;
     return result < 0 ? result : (int64_t)(volume.f_bavail * volume.f_frsize);
 }
 
@@ -111,6 +142,7 @@ struct td_fs td_real_fs = {
     .read = real_read,
     .write = real_write,
     .size = real_size,
+    .block_size = real_block_size,
     .allocate = real_allocate,
     .truncate = real_truncate,
     .sync = real_sync,

@@ -7,8 +7,9 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-// With O_DIRECT, offsets, lengths and addresses are multiples of this.
-enum { TD_BLOCK = 4096 };
+// With O_DIRECT, offsets, lengths and addresses are multiples of TD_BLOCK. A disk with larger
+// blocks is used through the page cache.
+enum { TD_BLOCK = 4096, TD_LARGEST_BLOCK = 64 << 10 };
 
 typedef void td_name_visitor(void *context, const char *name);
 
@@ -20,6 +21,9 @@ struct td_fs {
     ssize_t (*read)(struct td_fs *fs, int file, void *into, size_t bytes, uint64_t offset);
     ssize_t (*write)(struct td_fs *fs, int file, const void *data, size_t bytes, uint64_t offset);
     int64_t (*size)(struct td_fs *fs, int file);
+    // The least that a write to the file changes on the disk: a power of two from TD_BLOCK to
+    // TD_LARGEST_BLOCK.
+    int (*block_size)(struct td_fs *fs, int file);
     int (*allocate)(struct td_fs *fs, int file, uint64_t size); // may give -EOPNOTSUPP
     int (*truncate)(struct td_fs *fs, int file, uint64_t size);
     int (*sync)(struct td_fs *fs, int file);

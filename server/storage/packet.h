@@ -1,7 +1,8 @@
 // A stream of bytes kept as checksummed packets: the log's segments, and a snapshot's state file.
 //
 // A packet starts on a 4096-byte block and is padded with zeros to the end of one, so no write
-// shares a block with an earlier one. Its fields are little-endian:
+// shares a block with an earlier one. (wal.h covers disks with larger blocks.) Its fields are
+// little-endian:
 //
 //   offset  bytes
 //    0      8      the XXH3 of the next 24 bytes, seeded with the file's salt plus the packet's

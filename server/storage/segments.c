@@ -9,16 +9,24 @@
 #include "core/memory.h"
 #include "server/thread.h"
 
-enum { LARGEST_SEGMENT = 32 << 20, ZEROS_BYTES = 256 << 10 };
+enum {
+    LARGEST_SEGMENT = 32 << 20,
+    ZEROS_BYTES = 256 << 10,
+    SMALLEST_FOR_DELETES = 256 << 10,
+    // What a new segment needs besides its size: a new manifest, and the file system's own records.
+    MARGIN_BYTES = 256 << 10,
+};
 
 struct td_segments {
     const struct td_file *directory;
+    struct td_space *space;
     struct td_thread supplier;
     atomic_int waiters; // requests that need room now
 
     // Held across the slow work of changing the manifest, and taken before `lock`.
     pthread_mutex_t change_lock;
     uint64_t next_number; // ahead of the manifest's after a failure
+    bool has_truncated;
 
     pthread_mutex_t lock;
     pthread_cond_t low;          // room is running out
@@ -28,7 +36,8 @@ struct td_segments {
     uint64_t limit;
     uint64_t promised;
     bool is_low;
-    bool is_starved; // the last segment could not be made, so none is made ahead of need
+    bool is_starved;     // the last segment could not be made, so none is made ahead of need
+    bool is_for_deletes; // the room that is left came from the reserve
     atomic_bool stopping;
 };
 
@@ -55,14 +64,13 @@ static uint64_t next_size(const struct td_segments *segments) {
 // as long. So blocks are written once beforehand, unless a request is waiting for them.
 static td_status fill(struct td_segments *segments, const struct td_file *file, uint64_t size,
                       td_error *error) {
-    static _Alignas(TD_BLOCK) char zeros[ZEROS_BYTES];
     const int result = file->fs->allocate(file->fs, file->descriptor, size);
     if (result != -EOPNOTSUPP)
         TD_TRY(td_io_check(result, "allocate", file->name.text, error));
     for (uint64_t offset = 0; offset < size; offset += ZEROS_BYTES) {
         if (result == 0 && (segments->waiters > 0 || segments->stopping))
             break;
-        TD_TRY(td_file_write(file, zeros, ZEROS_BYTES, offset, error));
+        TD_TRY(td_file_write_zeros(file, ZEROS_BYTES, offset, error));
     }
     return td_file_sync(file, error);
 }
@@ -77,6 +85,27 @@ static td_status make_segment(struct td_segments *segments, struct td_manifest *
     manifest->next_number = segments->next_number;
     const td_status status = fill(segments, &file, size, error);
     td_file_close(&file);
+    return status;
+}
+
+static bool was_closed_early(const struct td_segment *segment) {
+    return td_segment_span(segment) < segment->size;
+}
+
+// Frees the rest of each segment that a recovery closed, or restarts would use up the reserve. That
+// is safe only once a manifest that gives their ends is on disk.
+static td_status truncate_closed(const struct td_segments *segments, td_error *error) {
+    td_status status = TD_OK;
+    for (size_t i = 0; status == TD_OK && i < segments->manifest.count; i++) {
+        const struct td_segment *segment = &segments->manifest.segments[i];
+        struct td_file file;
+        if (!was_closed_early(segment))
+            continue;
+        TD_TRY(td_file_open(&file, segments->directory, td_segment_name(segment->number).text,
+                            O_WRONLY, error));
+        status = td_file_truncate(&file, roundup(segment->end, file.block), error);
+        td_file_close(&file);
+    }
     return status;
 }
 
@@ -97,23 +126,57 @@ static td_status add_segments(struct td_segments *segments, uint64_t bytes, uint
     pthread_mutex_lock(&segments->lock);
     if (status == TD_OK)
         install(segments, &next, segments->base);
-    segments->is_starved = status != TD_OK;
     pthread_mutex_unlock(&segments->lock);
     td_manifest_fini(&next);
+    TD_TRY(status);
+    if (!segments->has_truncated) // a failure only wastes space until the next try
+        segments->has_truncated = truncate_closed(segments, &(td_error){0}) == TD_OK;
+    return TD_OK;
+}
+
+// The same, if the disk can spare them. `bytes` may be 0, to ask only whether it is still full.
+static td_status add_if_affordable(struct td_segments *segments, uint64_t bytes, uint64_t size,
+                                   td_error *error) {
+    TD_TRY(td_space_admit_log(segments->space, roundup(bytes, size), error));
+    return bytes > 0 ? add_segments(segments, bytes, size, error) : TD_OK;
+}
+
+// A small share of the reserve at a time, since what a restart finds unused cannot be written to.
+static td_status add_from_reserve(struct td_segments *segments, uint64_t bytes, td_error *error) {
+    const uint64_t share = segments->space->reserve_bytes / 8;
+    const uint64_t size = MIN(roundup(share + 1, SMALLEST_FOR_DELETES), LARGEST_SEGMENT);
+    pthread_mutex_lock(&segments->lock);
+    segments->is_for_deletes = true;
+    pthread_mutex_unlock(&segments->lock);
+    td_space_borrow(segments->space, roundup(bytes, size) + MARGIN_BYTES);
+    const td_status status = add_segments(segments, bytes, size, error);
+    td_space_repay(segments->space);
     return status;
 }
 
 // Sees that there is room for `bytes`.
-static td_status extend(struct td_segments *segments, uint64_t bytes, td_error *error) {
+static td_status extend(struct td_segments *segments, uint64_t bytes, bool is_delete,
+                        td_error *error) {
     pthread_mutex_lock(&segments->change_lock);
     pthread_mutex_lock(&segments->lock);
     const uint64_t missing = bytes - MIN(bytes, segments->limit - segments->promised);
     const uint64_t size =
         MAX(next_size(segments), MIN(roundup(missing, TD_SMALLEST_SEGMENT), LARGEST_SEGMENT));
+    const bool has_room = missing == 0 && (is_delete || !segments->is_for_deletes);
     pthread_mutex_unlock(&segments->lock);
-    td_status status = missing > 0 ? add_segments(segments, missing, size, error) : TD_OK;
+    if (has_room) {
+        pthread_mutex_unlock(&segments->change_lock);
+        return TD_OK;
+    }
+    td_status status = add_if_affordable(segments, missing, size, error);
     if (status == TD_RESOURCE_EXHAUSTED && size > TD_SMALLEST_SEGMENT && segments->waiters > 0)
-        status = add_segments(segments, missing, TD_SMALLEST_SEGMENT, error);
+        status = add_if_affordable(segments, missing, TD_SMALLEST_SEGMENT, error);
+    pthread_mutex_lock(&segments->lock);
+    segments->is_starved = status != TD_OK;
+    segments->is_for_deletes &= status != TD_OK;
+    pthread_mutex_unlock(&segments->lock);
+    if (status == TD_RESOURCE_EXHAUSTED && is_delete)
+        status = add_from_reserve(segments, missing, error);
     pthread_mutex_unlock(&segments->change_lock);
     return status;
 }
@@ -133,7 +196,7 @@ static void *supply(void *context) {
         const uint64_t bytes = low_water(segments);
         pthread_mutex_unlock(&segments->lock);
         td_error ignored; // the request that finds no room tries again, and reports it
-        extend(segments, bytes, &ignored);
+        extend(segments, bytes, false, &ignored);
         pthread_mutex_lock(&segments->lock);
         segments->is_low = false;
     }
@@ -141,10 +204,11 @@ static void *supply(void *context) {
     return NULL;
 }
 
-static bool try_reserve(struct td_segments *segments, uint64_t bytes) {
+static bool try_reserve(struct td_segments *segments, uint64_t bytes, bool is_delete) {
     pthread_mutex_lock(&segments->lock);
     const uint64_t room = segments->limit - segments->promised;
-    if (bytes <= room) {
+    const bool fits = bytes <= room && (is_delete || !segments->is_for_deletes);
+    if (fits) {
         segments->promised += bytes;
         if (room - bytes < low_water(segments) && !segments->is_low && !segments->is_starved) {
             segments->is_low = true;
@@ -152,17 +216,17 @@ static bool try_reserve(struct td_segments *segments, uint64_t bytes) {
         }
     }
     pthread_mutex_unlock(&segments->lock);
-    return bytes <= room;
+    return fits;
 }
 
-td_status td_segments_reserve(struct td_segments *segments, uint64_t bytes, bool may_block,
-                              td_error *error) {
+td_status td_segments_reserve(struct td_segments *segments, uint64_t bytes, bool is_delete,
+                              bool may_block, td_error *error) {
     td_status status = TD_OK;
-    while (status == TD_OK && !try_reserve(segments, bytes)) {
+    while (status == TD_OK && !try_reserve(segments, bytes, is_delete)) {
         if (!may_block)
             return TD_WOULD_BLOCK;
         segments->waiters++;
-        status = extend(segments, bytes, error);
+        status = extend(segments, bytes, is_delete, error);
         segments->waiters--;
     }
     return status;
@@ -196,9 +260,11 @@ struct td_segment td_segments_at(struct td_segments *segments, uint64_t address)
 struct td_log_extent td_segments_extent(struct td_segments *segments) {
     pthread_mutex_lock(&segments->lock);
     const uint64_t room = segments->limit - segments->promised;
+    uint64_t current;
+    locate(segments, segments->promised, &current);
     const struct td_log_extent extent = {segments->promised, segments->limit,
                                          segments->files - room - segments->manifest.start,
-                                         segments->files};
+                                         segments->files, current - segments->base};
     pthread_mutex_unlock(&segments->lock);
     return extent;
 }
@@ -231,6 +297,8 @@ static td_status rebase(struct td_segments *segments, struct td_manifest *next, 
     for (size_t i = obsolete; i < old->count; i++)
         next->segments[next->count++] = old->segments[i];
     for (size_t i = obsolete; i-- > 0 && wanted > 0;) {
+        if (was_closed_early(&old->segments[i]) || old->segments[i].size < TD_SMALLEST_SEGMENT)
+            continue;
         const struct td_segment reused = {old->segments[i].number, td_entropy(),
                                           old->segments[i].size};
         next->segments[next->count++] = reused;
@@ -277,12 +345,14 @@ td_status td_segments_rebase(struct td_segments *segments, struct td_snapshot_id
     return status;
 }
 
-td_status td_segments_create(const struct td_file *directory, struct td_manifest *manifest,
-                             bool writable, struct td_segments **segments, td_error *error) {
+td_status td_segments_create(const struct td_file *directory, struct td_space *space,
+                             struct td_manifest *manifest, bool writable,
+                             struct td_segments **segments, td_error *error) {
     struct td_segments *created = td_calloc(1, sizeof *created);
     if (!created)
         return td_out_of_memory(error, sizeof *created);
     created->directory = directory;
+    created->space = space;
     pthread_mutex_init(&created->change_lock, NULL);
     pthread_mutex_init(&created->lock, NULL);
     pthread_cond_init(&created->low, NULL);

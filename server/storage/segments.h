@@ -8,6 +8,7 @@
 #pragma once
 
 #include "server/storage/manifest.h"
+#include "server/storage/space.h"
 
 enum { TD_SMALLEST_SEGMENT = 1 << 20 };
 
@@ -15,7 +16,7 @@ struct td_segments;
 
 // Takes over the manifest, whose segments are all closed. If `writable`, starts a thread that makes
 // segments ahead of need.
-TD_MUST_CHECK td_status td_segments_create(const struct td_file *directory,
+TD_MUST_CHECK td_status td_segments_create(const struct td_file *directory, struct td_space *space,
                                            struct td_manifest *manifest, bool writable,
                                            struct td_segments **segments, td_error *error);
 void td_segments_destroy(struct td_segments *segments);
@@ -24,8 +25,9 @@ void td_segments_destroy(struct td_segments *segments);
 void td_segments_stop(struct td_segments *segments);
 
 // Promises `bytes` of the log. Unless `may_block`, gives TD_WOULD_BLOCK rather than make a segment.
+// On a full disk, a delete gets its room from the reserve (space.h).
 TD_MUST_CHECK td_status td_segments_reserve(struct td_segments *segments, uint64_t bytes,
-                                            bool may_block, td_error *error);
+                                            bool is_delete, bool may_block, td_error *error);
 void td_segments_refund(struct td_segments *segments, uint64_t bytes);
 
 // The segment that starts at `address`, which must have been promised.
@@ -36,6 +38,7 @@ struct td_log_extent {
     uint64_t limit;    // the address at which the last segment ends
     uint64_t live;     // bytes of disk that hold records newer than the snapshot
     uint64_t files;    // bytes of disk in all
+    uint64_t finished; // bytes in the segments that are full, which a snapshot would free
 };
 
 struct td_log_extent td_segments_extent(struct td_segments *segments);

@@ -22,9 +22,11 @@ enum { TD_SNAPSHOT_CHUNK = 1 << 20 };
 
 // Writes and syncs the files, from a capture and the pinned receipts. It lets go of the receipts
 // and of each variable's data as soon as they are written. `buffer` is of TD_SNAPSHOT_CHUNK bytes.
+// The size of each file is added to `allocated` before the file takes its space.
 TD_MUST_CHECK td_status td_snapshot_write(const struct td_file *directory, struct td_snapshot_id id,
                                           struct td_listing *listing, struct td_receipts *receipts,
-                                          struct td_blocks buffer, td_error *error);
+                                          struct td_blocks buffer, atomic_uint_fast64_t *allocated,
+                                          td_error *error);
 
 // Verifies the files and loads them into an empty store, whose receipts are set to replaying.
 TD_MUST_CHECK td_status td_snapshot_read(const struct td_file *directory, struct td_snapshot_id id,

@@ -34,6 +34,7 @@ struct snapshot {
     const struct td_file *directory;
     struct td_snapshot_id id;
     struct td_listing *listing;
+    atomic_uint_fast64_t *allocated;
     size_t next_variable;
     int64_t next_element;
 };
@@ -101,9 +102,7 @@ static td_status write_chunks(const struct td_file *file, struct td_stream *stre
             TD_TRY(td_file_sync(file, error));
         TD_TRY(td_file_write(file, chunk, padded, offset, error));
     }
-    TD_TRY(
-        td_io_check(fs->truncate(fs, file->descriptor, size), "truncate", file->name.text, error));
-    return td_file_sync(file, error);
+    return td_file_truncate(file, size, error);
 }
 
 static td_status create(struct td_file *file, const struct snapshot *snapshot, const char *name,
@@ -122,6 +121,7 @@ static td_status write_file(const struct snapshot *snapshot, uint64_t number,
     TD_TRY(td_buffer_check(planned, error));
     TD_TRY(create(&file, snapshot, td_part_name(snapshot->id.generation, number).text, error));
     td_status status = td_checkpoint_write(variables, count, &stream, error);
+    *snapshot->allocated += roundup(td_stream_size(&stream), file.block);
     if (status == TD_OK)
         status = write_chunks(&file, &stream, snapshot->state.buffer.data, description, error);
     td_stream_fini(&stream);
@@ -167,13 +167,16 @@ static td_status write_all(struct snapshot *snapshot, struct td_receipts *receip
         TD_TRY(write_part(snapshot, number, error));
     td_sink_number(&state->sink, 0);
     TD_TRY(flush_state(snapshot, error));
+    *snapshot->allocated += roundup(state->offset, state->file.block);
     return td_file_sync(&state->file, error);
 }
 
 td_status td_snapshot_write(const struct td_file *directory, struct td_snapshot_id id,
                             struct td_listing *listing, struct td_receipts *receipts,
-                            struct td_blocks buffer, td_error *error) {
-    struct snapshot snapshot = {.directory = directory, .id = id, .listing = listing};
+                            struct td_blocks buffer, atomic_uint_fast64_t *allocated,
+                            td_error *error) {
+    struct snapshot snapshot = {
+        .directory = directory, .id = id, .listing = listing, .allocated = allocated};
     td_packet_writer_init(&snapshot.state, buffer);
     snapshot.state.salt = id.salt;
     snapshot.state.size = UINT64_MAX;

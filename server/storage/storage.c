@@ -29,6 +29,7 @@ struct td_storage {
     struct td_storage_options options;
     struct td_store *store;
     struct td_directory directory;
+    struct td_space space;
     struct td_segments *segments;
     struct td_wal *wal; // NULL unless each change is logged
     struct td_thread keeper;
@@ -45,6 +46,9 @@ struct td_storage {
     uv_cond_t wake;
     bool has_grown;
     bool stopping;
+
+    // A change or a snapshot found no room, so a snapshot is due as soon as one can fit.
+    atomic_bool is_full;
 
     atomic_uint_fast64_t snapshots;
     atomic_uint_fast64_t snapshot_failures;
@@ -69,7 +73,7 @@ static td_status write_snapshot(struct td_storage *storage, struct td_snapshot_i
     td_status status = td_store_capture(storage->store, &listing, error);
     if (status == TD_OK)
         status = td_snapshot_write(&storage->directory.self, id, &listing, receipts,
-                                   storage->buffer, error);
+                                   storage->buffer, &storage->space.snapshot_bytes, error);
     td_receipts_unpin(receipts);
     td_listing_fini(&listing);
     *address = UINT64_MAX;
@@ -82,30 +86,88 @@ static bool is_not(const void *generation, uint64_t number) {
     return *(const uint64_t *)generation != number;
 }
 
-static td_status replace_snapshot(struct td_storage *storage, struct td_snapshot_id id,
-                                  uint64_t spare, td_error *error) {
+// Fails if the new snapshot takes more than `most` bytes.
+static td_status try_snapshot(struct td_storage *storage, struct td_snapshot_id id, uint64_t spare,
+                              uint64_t most, td_error *error) {
     const struct td_file *directory = &storage->directory.self;
     uint64_t address;
     bool in_doubt = false;
     if (storage->wal)
         TD_TRY(td_wal_check(storage->wal, error));
+    td_space_begin_snapshot(&storage->space);
     td_status status = write_snapshot(storage, id, &address, error);
+    if (status == TD_OK && storage->space.snapshot_bytes > most)
+        status = td_fail(error, TD_RESOURCE_EXHAUSTED,
+                         "the disk is full: too little space would be left" TD_FULL_DISK_ADVICE);
     if (status == TD_OK)
         status = td_segments_rebase(storage->segments, id, address, spare, &in_doubt, error);
     if (status == TD_OK)
         td_manifest_sweep(&(struct td_manifest){id}, directory, TD_SNAPSHOT_FILE);
     else if (!in_doubt)
         td_directory_sweep(directory, TD_SNAPSHOT_FILE, is_not, &id.generation);
+    td_space_end_snapshot(&storage->space);
+    return status;
+}
+
+// Gives back the log's files that hold no record since the snapshot. Needs `saving`.
+static td_status shrink_log(struct td_storage *storage, td_error *error) {
+    const struct td_log_extent log = td_segments_extent(storage->segments);
+    const uint64_t address = storage->wal ? 0 : UINT64_MAX;
+    bool in_doubt;
+    if (log.files == 0 || (storage->wal && log.limit - log.promised <= 2 * TD_SMALLEST_SEGMENT))
+        return TD_OK;
+    td_space_borrow(&storage->space, TD_SMALLEST_SEGMENT); // for the manifest
+    const td_status status =
+        td_segments_rebase(storage->segments, storage->saved, address, 0, &in_doubt, error);
+    td_space_repay(&storage->space);
+    return status;
+}
+
+// With the space of the reserve and of the log's unused segments.
+static bool could_fit_snapshot(struct td_storage *storage) {
+    const struct td_log_extent log = td_segments_extent(storage->segments);
+    return td_space_snapshot_size(&storage->space) <=
+           td_space_available(&storage->space) + (log.limit - log.promised);
+}
+
+// A snapshot may borrow the reserve only if the files that it replaces can fill that again. One of
+// no variables is the last way out, and may always.
+static td_status try_snapshot_in_reserve(struct td_storage *storage, struct td_snapshot_id id,
+                                         td_error *error) {
+    struct td_space *space = &storage->space;
+    if (storage->wal) // or else the log may hold records that no snapshot has yet
+        TD_TRY(shrink_log(storage, error));
+    const uint64_t available = td_space_available(space);
+    const uint64_t most = available - MIN(available, td_space_least_reserve(space)) +
+                          td_directory_bytes(&storage->directory.self, TD_SNAPSHOT_FILE) +
+                          td_segments_extent(storage->segments).finished;
+    const bool is_empty = td_store_stats(storage->store).variables == 0;
+    td_space_borrow(space, UINT64_MAX);
+    const td_status status = try_snapshot(storage, id, 0, is_empty ? UINT64_MAX : most, error);
+    td_space_repay(space);
+    return status;
+}
+
+// A second try gets a generation of its own, since the files of the first may have had to stay.
+static td_status replace_snapshot(struct td_storage *storage, struct td_snapshot_id *id,
+                                  uint64_t spare, td_error *error) {
+    td_status status = try_snapshot(storage, *id, spare, UINT64_MAX, error);
+    if (status == TD_RESOURCE_EXHAUSTED && could_fit_snapshot(storage)) {
+        id->generation = ++storage->last_generation;
+        status = try_snapshot_in_reserve(storage, *id, error);
+    }
+    storage->is_full = status == TD_RESOURCE_EXHAUSTED;
+    td_space_refresh(&storage->space);
     return status;
 }
 
 // Keeps `spare` bytes of the log's files for reuse. Needs `saving`.
 static td_status save(struct td_storage *storage, uint64_t spare, td_error *error) {
-    const struct td_snapshot_id id = {++storage->last_generation, td_entropy(), time(NULL)};
+    struct td_snapshot_id id = {++storage->last_generation, td_entropy(), time(NULL)};
     const uint64_t changes = count_changes(storage), began = uv_hrtime();
     // Variables leave room for a snapshot, but requests may be using it.
     td_memory_set_overdraft(LEAST_OVERDRAFT + td_memory_limit() / 8);
-    const td_status status = replace_snapshot(storage, id, spare, error);
+    const td_status status = replace_snapshot(storage, &id, spare, error);
     td_memory_set_overdraft(0);
     if (status != TD_OK) {
         storage->snapshot_failures++;
@@ -124,23 +186,13 @@ static td_status save(struct td_storage *storage, uint64_t spare, td_error *erro
     return TD_OK;
 }
 
-// Gives back the log's files that hold no record since the snapshot. Needs `saving`.
-static td_status shrink_log(struct td_storage *storage, td_error *error) {
-    const struct td_log_extent log = td_segments_extent(storage->segments);
-    bool in_doubt;
-    if (log.files == 0 || (storage->wal && log.limit - log.promised <= 2 * TD_SMALLEST_SEGMENT))
-        return TD_OK;
-    return td_segments_rebase(storage->segments, storage->saved, storage->wal ? 0 : UINT64_MAX, 0,
-                              &in_doubt, error);
-}
-
 // On a small disk the log must leave room for the snapshot that will replace it.
 static bool is_log_due(struct td_storage *storage, struct td_log_extent log) {
-    const struct td_file *directory = &storage->directory.self;
-    const uint64_t data = td_store_stats(storage->store).bytes +
-                          td_receipts_stats(td_store_receipts(storage->store)).bytes;
-    const int64_t free_space = directory->fs->free_space(directory->fs, directory->descriptor);
-    const uint64_t usable = (free_space < 0 ? INT64_MAX : (uint64_t)free_space) + log.files;
+    if (storage->is_full)
+        return could_fit_snapshot(storage);
+    const uint64_t data = td_space_snapshot_size(&storage->space);
+    const uint64_t available = td_space_available(&storage->space);
+    const uint64_t usable = available - MIN(available, storage->space.reserve_bytes) + log.files;
     const uint64_t affordable = (usable - MIN(usable, data)) / 3;
     return log.live >= MIN(MAX(GROWTH_FACTOR * data, LEAST_GROWTH),
                            MAX(affordable, MAX(data / 4, TD_SMALLEST_SEGMENT / 2)));
@@ -152,12 +204,15 @@ static bool tend(struct td_storage *storage, bool is_time) {
     td_status status = TD_OK;
     pthread_mutex_lock(&storage->saving);
     const struct td_log_extent log = td_segments_extent(storage->segments);
-    if (storage->wal && td_wal_check(storage->wal, &error) != TD_OK)
+    td_space_refresh(&storage->space);
+    if (storage->wal && td_wal_check(storage->wal, &error) != TD_OK) {
         status = error.status;
-    else if (has_changed(storage) && (is_time || is_log_due(storage, log)))
-        status = save(storage, storage->wal ? log.live : 0, &error);
-    else if (is_time)
+    } else if (has_changed(storage)) {
+        if (is_time || is_log_due(storage, log))
+            status = save(storage, storage->wal && !storage->is_full ? log.live : 0, &error);
+    } else if (atomic_exchange(&storage->is_full, false) || is_time) {
         status = shrink_log(storage, &error);
+    }
     pthread_mutex_unlock(&storage->saving);
     return status == TD_OK;
 }
@@ -172,7 +227,8 @@ static void *keep(void *context) {
     uv_mutex_lock(&storage->lock);
     while (!storage->stopping) {
         const uint64_t now = uv_hrtime();
-        const uint64_t next = storage->has_grown ? MIN(due, resting_until) : due;
+        const uint64_t next =
+            storage->has_grown || storage->is_full ? MIN(due, resting_until) : due;
         if (now < next) {
             uv_cond_timedwait(&storage->wake, &storage->lock, next - now);
             continue;
@@ -183,8 +239,10 @@ static void *keep(void *context) {
         const bool went_well = tend(storage, now >= due);
         if (now >= due || storage->snapshots > snapshots)
             due = uv_hrtime() + interval;
-        resting_until = went_well ? 0 : uv_hrtime() + rest;
-        rest = went_well ? second : MIN(2 * rest, 60 * second);
+        // A full disk is watched closely, since a delete or another program may make room.
+        const bool is_full = storage->is_full;
+        resting_until = uv_hrtime() + (!went_well ? rest : is_full ? second / 10 : 0);
+        rest = went_well ? second : MIN(2 * rest, (is_full ? 4 : 60) * second);
         uv_mutex_lock(&storage->lock);
     }
     uv_mutex_unlock(&storage->lock);
@@ -201,6 +259,11 @@ static void wake_keeper(struct td_storage *storage, bool *reason) {
 static void on_growth(void *context) {
     struct td_storage *storage = context;
     wake_keeper(storage, &storage->has_grown);
+}
+
+static void on_full(void *context) {
+    ((struct td_storage *)context)->is_full = true;
+    on_growth(context);
 }
 
 static void on_progress(void *context) {
@@ -225,10 +288,13 @@ static td_status start(struct td_storage *storage, struct td_recovery *recovery,
     storage->snapshot_time = storage->saved.generation ? storage->saved.time : time(NULL);
     // Taken now, so that a snapshot can still be made when variables fill the memory.
     TD_TRY(td_blocks_init(&storage->buffer, TD_SNAPSHOT_CHUNK, error));
-    TD_TRY(td_segments_create(directory, &recovery->manifest, logs, &storage->segments, error));
+    td_space_init(&storage->space, directory, storage->store, logs);
+    TD_TRY(td_segments_create(directory, &storage->space, &recovery->manifest, logs,
+                              &storage->segments, error));
     if (logs) {
-        const struct td_wal_listener listener = {on_progress, on_growth, storage};
-        TD_TRY(td_wal_create(directory, storage->segments, listener, &storage->wal, error));
+        const struct td_wal_listener listener = {on_progress, on_growth, on_full, storage};
+        TD_TRY(td_wal_create(directory, storage->segments, &storage->space, listener, &storage->wal,
+                             error));
         td_store_set_journal(storage->store, td_wal_journal(storage->wal));
     }
     return td_thread_start(&storage->keeper, "td-snapshots", keep, storage, error);
@@ -243,6 +309,7 @@ static void stop_logging(struct td_storage *storage) {
 static void destroy(struct td_storage *storage) {
     stop_logging(storage);
     td_segments_destroy(storage->segments);
+    td_space_fini(&storage->space);
     td_blocks_fini(&storage->buffer);
     td_directory_close(&storage->directory);
     uv_cond_destroy(&storage->wake);

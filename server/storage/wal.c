@@ -20,12 +20,14 @@ struct tail {
     struct td_wal *wal;
     uint64_t segment_address;
     struct td_file watermark;
+    struct td_record padding; // of no calls
 };
 
 struct td_wal {
     struct td_journal journal;
     const struct td_file *directory;
     struct td_segments *segments;
+    struct td_space *space;
     struct td_wal_listener listener;
     struct td_thread thread;
     struct tail tail;
@@ -96,6 +98,19 @@ static void write_record(struct td_packet_writer *writer, const struct td_record
         td_packet_flush(writer);
 }
 
+// The most of the log that a record takes, with the padding that may follow it.
+static uint64_t room_for(const struct td_wal *wal, const struct td_record *record) {
+    return td_packet_bound(record->bytes) + wal->directory->block - TD_BLOCK;
+}
+
+// Writes the last packet, and goes on to the end of the disk's block.
+static td_status flush_block(struct tail *tail) {
+    struct td_packet_writer *writer = &tail->writer;
+    while (td_packet_flush(writer) == TD_OK && writer->offset % tail->wal->directory->block != 0)
+        td_record_write(&tail->padding, &writer->sink);
+    return writer->status;
+}
+
 // Records that share one sync.
 struct group {
     struct entry *first;
@@ -111,17 +126,17 @@ static td_status write_group(struct td_wal *wal, struct group *group) {
     for (struct entry *entry = group->first, *next; entry; entry = next) {
         next = entry->next;
         if (entry == &wal->mark) {
-            td_packet_flush(writer);
+            flush_block(&wal->tail);
             group->has_mark = true;
             group->mark_address = address_of(&wal->tail);
             continue;
         }
-        group->reserved += td_packet_bound(entry->record.bytes);
+        group->reserved += room_for(wal, &entry->record);
         write_record(writer, &entry->record);
         td_record_fini(&entry->record);
         td_free(entry);
     }
-    if (td_packet_flush(writer) == TD_OK)
+    if (flush_block(&wal->tail) == TD_OK)
         writer->status = sync_segment(&wal->tail, &writer->error);
     return writer->status;
 }
@@ -186,11 +201,17 @@ static uint64_t enqueue(struct td_wal *wal, struct entry *entry) {
     return position;
 }
 
-static td_status reserve(struct td_wal *wal, size_t bytes, bool may_block, td_error *error) {
-    const td_status status =
-        td_segments_reserve(wal->segments, td_packet_bound(bytes), may_block, error);
+static td_status reserve(struct td_wal *wal, const struct td_request *request, uint64_t bytes,
+                         bool may_block, td_error *error) {
+    uint64_t stores = 0; // each may make a new variable
+    for (size_t i = 0; i < request->count; i++)
+        stores += request->calls[i].store_as != NULL;
+    const bool is_delete = request->count == 1 && request->calls->op == &td_op_delete;
+    td_status status = td_space_admit_variables(wal->space, stores, may_block, error);
+    if (status == TD_OK)
+        status = td_segments_reserve(wal->segments, bytes, is_delete, may_block, error);
     if (status == TD_RESOURCE_EXHAUSTED)
-        wal->listener.on_growth(wal->listener.context);
+        wal->listener.on_full(wal->listener.context);
     return status;
 }
 
@@ -203,7 +224,7 @@ static td_status append(struct td_journal *journal, const struct td_request *req
         return td_out_of_memory(error, sizeof *entry);
     td_status status = td_record_init(&entry->record, request, error);
     if (status == TD_OK)
-        status = reserve(wal, entry->record.bytes, may_block, error);
+        status = reserve(wal, request, room_for(wal, &entry->record), may_block, error);
     if (status == TD_OK) {
         *position = enqueue(wal, entry);
     } else {
@@ -255,6 +276,7 @@ void td_wal_stats(struct td_wal *wal, struct td_storage_stats *stats) {
 
 static td_status start(struct td_wal *wal, td_error *error) {
     struct td_blocks buffer;
+    TD_TRY(td_record_init(&wal->tail.padding, &(struct td_request){0}, error));
     TD_TRY(td_blocks_init(&buffer, TD_MAX_PACKET, error));
     td_packet_writer_init(&wal->tail.writer, buffer);
     wal->tail.writer.advance = enter_segment;
@@ -264,11 +286,12 @@ static td_status start(struct td_wal *wal, td_error *error) {
 }
 
 td_status td_wal_create(const struct td_file *directory, struct td_segments *segments,
-                        struct td_wal_listener listener, struct td_wal **wal, td_error *error) {
+                        struct td_space *space, struct td_wal_listener listener,
+                        struct td_wal **wal, td_error *error) {
     struct td_wal *created = td_alloc(sizeof *created);
     if (!created)
         return td_out_of_memory(error, sizeof *created);
-    *created = (struct td_wal){{append, mark, await}, directory, segments, listener};
+    *created = (struct td_wal){{append, mark, await}, directory, segments, space, listener};
     created->end = &created->first;
     pthread_mutex_init(&created->lock, NULL);
     pthread_cond_init(&created->queued, NULL);
@@ -291,6 +314,7 @@ void td_wal_destroy(struct td_wal *wal) {
     td_thread_join(&wal->thread);
     td_file_close(&wal->tail.watermark);
     td_file_close(&wal->tail.writer.file);
+    td_record_fini(&wal->tail.padding);
     td_blocks_fini(&wal->tail.writer.buffer);
     pthread_cond_destroy(&wal->synced);
     pthread_cond_destroy(&wal->queued);

@@ -5,6 +5,9 @@
 // takes every record that is waiting, writes them, syncs once, and only then lets their replies go.
 // It also syncs a segment before it writes to the next. After a write or sync fails, it never
 // writes again.
+//
+// On a disk whose blocks are larger than a packet's, records without calls fill the last block
+// before each sync. So a torn write cannot damage what an earlier sync made durable.
 #pragma once
 
 #include "server/storage/segments.h"
@@ -15,13 +18,14 @@ struct td_wal;
 // Called on any thread.
 struct td_wal_listener {
     void (*on_progress)(void *context); // more is on disk, or the log has failed
-    void (*on_growth)(void *context);   // the log has entered a segment, or found no room
+    void (*on_growth)(void *context);   // the log has entered a segment
+    void (*on_full)(void *context);     // a change was refused for lack of room
     void *context;
 };
 
 TD_MUST_CHECK td_status td_wal_create(const struct td_file *directory, struct td_segments *segments,
-                                      struct td_wal_listener listener, struct td_wal **wal,
-                                      td_error *error);
+                                      struct td_space *space, struct td_wal_listener listener,
+                                      struct td_wal **wal, td_error *error);
 void td_wal_destroy(struct td_wal *wal); // writes what is waiting first
 
 // Its `mark` also starts a new packet after the last record, from which replay can begin.

@@ -146,7 +146,8 @@ def test_files_are_private_and_few_and_strangers_are_left_alone(start, data):
     client.create(a=np.int32(2))
     assert server.stop() == 0
     assert all(path.exists() for path in strangers)
-    assert disk_use(data) < 20_000
+    assert disk_use(data) < 1.5 * MIB
+    assert disk_use(data) - (data / "RESERVE").stat().st_size < 20_000
 
 
 def test_disk_use_stays_bounded_and_shrinks_when_asked(start, data):

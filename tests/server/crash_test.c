@@ -85,6 +85,7 @@ struct telling {
 static void set_up(void) {
     silence_log();
     td_memory_set_limit(SIZE_MAX);
+    td_memory_tune(1); // or most of the time goes to faulting in memory that malloc gave back
     struct td_store *store = td_store_create();
     digests[0] = digest_of(store);
     for (size_t i = 0; i < STEPS; i++) {
@@ -252,8 +253,10 @@ static int cut_power_in_stride(struct fake_fs *fs, const char *call, void *conte
     return ((struct telling *)context)->calls++ % STRIDE == 0 ? cut_power(fs, call, context) : 0;
 }
 
-static void tell_with_power_cuts(struct telling *telling, uint64_t seed, const char *ignored) {
+static void tell_with_power_cuts(struct telling *telling, uint64_t seed, size_t block,
+                                 const char *ignored) {
     *telling = (struct telling){.fs = fake_fs_create(seed)};
+    telling->fs->block = block;
     telling->fs->ignored_syncs = ignored;
     telling->fs->intercept = cut_power_in_stride;
     telling->fs->context = telling;
@@ -262,7 +265,7 @@ static void tell_with_power_cuts(struct telling *telling, uint64_t seed, const c
 
 START_TEST(a_power_cut_at_any_call_loses_nothing) {
     struct telling telling;
-    tell_with_power_cuts(&telling, (uint64_t)_i, NULL);
+    tell_with_power_cuts(&telling, (uint64_t)_i, _i < 2 ? TD_BLOCK : 16 << 10, NULL);
     ck_assert_msg(telling.violations == 0, "seed %d: %s", _i, telling.violation.message);
     ck_assert_int_eq(telling.acknowledged, STEPS);
 }
@@ -272,7 +275,7 @@ static const char *const syncs[] = {"log-", "snapshot-", "MANIFEST", "FORMAT", "
 
 START_TEST(the_check_notices_a_missing_sync) {
     struct telling telling;
-    tell_with_power_cuts(&telling, 1, syncs[_i]);
+    tell_with_power_cuts(&telling, 1, TD_BLOCK, syncs[_i]);
     ck_assert_msg(telling.violations > 0, "syncing %s made no difference", syncs[_i]);
 }
 END_TEST
@@ -325,7 +328,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, set_up, NULL);
-    tcase_add_loop_test(tests, a_power_cut_at_any_call_loses_nothing, 0, 2);
+    tcase_add_loop_test(tests, a_power_cut_at_any_call_loses_nothing, 0, 3);
     if (STRIDE == 1)
         tcase_add_loop_test(tests, the_check_notices_a_missing_sync, 0,
                             sizeof syncs / sizeof *syncs);

@@ -209,17 +209,36 @@ START_TEST(the_log_is_reused_even_on_a_small_disk) {
 }
 END_TEST
 
-START_TEST(a_clean_stop_leaves_only_a_snapshot) {
+START_TEST(a_clean_stop_leaves_only_a_snapshot_and_the_reserve) {
     assert_ok(change(counter));
     assert_ok(td_storage_snapshot(node.storage, &error));
     assert_ok(node_stop(&node, &error));
-    ck_assert_uint_lt(fake_fs_used(fs), 3 * TD_BLOCK);
+    const size_t reserve = fake_fs_find(fs, "RESERVE")->size;
+    ck_assert_uint_lt(reserve, 3 * MIB / 2);
+    ck_assert_uint_lt(fake_fs_used(fs) - reserve, 3 * TD_BLOCK);
     // Nothing has changed since, so nothing more is saved.
     const uint64_t before = fake_fs_digest(fs);
     assert_ok(node_start(&node, fs, TD_DURABILITY_SYNC, &error));
     assert_ok(node_stop(&node, &error));
     ck_assert_uint_eq(fake_fs_digest(fs), before);
     ck_assert_ptr_nonnull(fake_fs_find(fs, "snapshot-00000001.state"));
+}
+END_TEST
+
+START_TEST(a_directory_opens_on_a_disk_of_another_block_size) {
+    static const size_t blocks[] = {16 << 10, TD_BLOCK, TD_LARGEST_BLOCK, 8 << 10, TD_BLOCK};
+    assert_ok(change(counter));
+    for (size_t i = 0; i < sizeof blocks / sizeof *blocks; i++) {
+        const uint64_t digest = kill_node();
+        fs->block = blocks[i];
+        assert_recovers(digest);
+        assert_ok(put_noise(MIB + 8 * i));
+        assert_ok(td_storage_snapshot(node.storage, &error));
+        for (int j = 0; j < 40; j++)
+            assert_ok(change(increment));
+        ck_assert_uint_eq(td_storage_stats(node.storage).log_bytes % blocks[i], 0);
+    }
+    assert_recovers(kill_node());
 }
 END_TEST
 
@@ -401,7 +420,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_full_disk_refuses_changes_until_there_is_space);
     tcase_add_test(tests, a_full_disk_does_not_stop_recovery);
     tcase_add_test(tests, the_log_is_reused_even_on_a_small_disk);
-    tcase_add_test(tests, a_clean_stop_leaves_only_a_snapshot);
+    tcase_add_test(tests, a_clean_stop_leaves_only_a_snapshot_and_the_reserve);
+    tcase_add_test(tests, a_directory_opens_on_a_disk_of_another_block_size);
     tcase_add_test(tests, a_failed_sync_is_never_tried_again);
     tcase_add_loop_test(tests, a_refusal_waits_for_the_change_that_it_rests_on, 0, 2);
     tcase_add_test(tests, a_shard_mark_that_does_not_fit_is_never_stored);

@@ -16,6 +16,7 @@ enum { SECTOR = 512, DIRECTORY = FAKE_DESCRIPTORS, PARENT };
 struct fake_write {
     struct fake_write *next;
     bool resizes; // to `offset`
+    bool is_zeros;
     size_t offset;
     size_t bytes;
     char data[];
@@ -36,45 +37,59 @@ static void *must_have(void *memory) {
 }
 
 static void resize(struct fake_bytes *bytes, size_t size) {
-    bytes->data = must_have(realloc(bytes->data, size + 1));
-    if (size > bytes->size)
-        memset(bytes->data + bytes->size, 0, size - bytes->size);
     bytes->size = size;
+    bytes->stored = MIN(bytes->stored, size);
+}
+
+// Gives the bytes, with all before `end` stored.
+static char *store(struct fake_bytes *bytes, size_t end) {
+    if (end > bytes->stored || !bytes->data) {
+        bytes->data = must_have(realloc(bytes->data, end + 1));
+        memset(bytes->data + bytes->stored, 0, end - bytes->stored);
+        bytes->stored = end;
+    }
+    return bytes->data;
 }
 
 static void assign(struct fake_bytes *bytes, const struct fake_bytes *source) {
-    bytes->data = must_have(realloc(bytes->data, source->size + 1));
+    bytes->data = must_have(realloc(bytes->data, source->stored + 1));
     bytes->size = source->size;
-    if (source->size > 0)
-        memcpy(bytes->data, source->data, source->size);
+    bytes->stored = source->stored;
+    if (source->stored > 0)
+        memcpy(bytes->data, source->data, source->stored);
 }
 
 static void apply(struct fake_bytes *bytes, const struct fake_write *write) {
-    if (write->resizes || write->offset + write->bytes > bytes->size)
-        resize(bytes, write->offset + write->bytes);
-    memcpy(bytes->data + write->offset, write->data, write->bytes);
+    const size_t end = write->offset + write->bytes;
+    if (write->resizes || end > bytes->size)
+        resize(bytes, end);
+    if (write->bytes > 0 && (!write->is_zeros || write->offset < bytes->stored))
+        memcpy(store(bytes, end) + write->offset, write->data, write->bytes);
 }
 
-static void tear(struct fake_bytes *bytes, const struct fake_write *write, uint64_t *random) {
-    resize(bytes, MAX(bytes->size, write->offset + write->bytes));
-    const uint64_t odds = 3 + next_random(random) % (1 + write->bytes / SECTOR);
-    for (size_t at = 0; at < write->bytes; at += SECTOR) {
-        char *sector = bytes->data + write->offset + at;
-        const size_t length = MIN(SECTOR, write->bytes - at);
-        const uint64_t fate = next_random(random) % odds;
+static void tear(struct fake_fs *fs, struct fake_bytes *bytes, const struct fake_write *write) {
+    const size_t sector = fs->block > TD_BLOCK ? fs->block : SECTOR;
+    const size_t end = write->offset + write->bytes;
+    resize(bytes, MAX(bytes->size, end));
+    char *data = store(bytes, MIN(roundup(end, sector), bytes->size));
+    const uint64_t odds = 3 + next_random(&fs->random) % (1 + write->bytes / sector);
+    for (size_t at = write->offset / sector * sector; at < end; at += sector) {
+        const size_t from = MAX(at, write->offset);
+        const uint64_t fate = next_random(&fs->random) % odds;
         if (fate == 1)
-            memset(sector, (int)(next_random(random) & 0xff), length);
+            memset(data + at, (int)(next_random(&fs->random) & 0xff),
+                   MIN(sector, bytes->size - at));
         else if (fate > 1)
-            memcpy(sector, write->data + at, length);
+            memcpy(data + from, write->data + (from - write->offset), MIN(at + sector, end) - from);
     }
 }
 
-static void apply_by_chance(struct fake_bytes *bytes, const struct fake_write *writes,
-                            uint64_t *random) {
+static void apply_by_chance(struct fake_fs *fs, struct fake_bytes *bytes,
+                            const struct fake_write *writes) {
     for (const struct fake_write *write = writes; write; write = write->next) {
-        const uint64_t fate = next_random(random) % 4;
+        const uint64_t fate = next_random(&fs->random) % 4;
         if (fate == 1 && !write->resizes)
-            tear(bytes, write, random);
+            tear(fs, bytes, write);
         else if (fate > 1)
             apply(bytes, write);
     }
@@ -83,8 +98,10 @@ static void apply_by_chance(struct fake_bytes *bytes, const struct fake_write *w
 static void change_file(struct fake_file *file, size_t offset, const void *data, size_t bytes) {
     struct fake_write *write = must_have(malloc(sizeof *write + bytes));
     *write = (struct fake_write){.resizes = !data, .offset = offset, .bytes = bytes};
-    if (data)
+    if (data) {
         memcpy(write->data, data, bytes);
+        write->is_zeros = !write->data[0] && !memcmp(write->data, write->data + 1, bytes - 1);
+    }
     apply(&file->seen, write);
     LL_APPEND(file->unsynced, write);
 }
@@ -186,7 +203,7 @@ static void fake_close(struct td_fs *calls, int file) {
 
 // How much of a read or write is done. Now and then it is short.
 static ssize_t portion(struct fake_fs *fs, int file, const void *at, size_t bytes, size_t offset) {
-    if ((fs->descriptors[file].flags & O_DIRECT) && ((uintptr_t)at | bytes | offset) % TD_BLOCK)
+    if ((fs->descriptors[file].flags & O_DIRECT) && ((uintptr_t)at | bytes | offset) % fs->block)
         return -EINVAL;
     const bool is_short = bytes > TD_BLOCK && next_random(&fs->random) % 8 == 0;
     return (ssize_t)(is_short ? roundup(bytes / 2, TD_BLOCK) : bytes);
@@ -197,8 +214,12 @@ static ssize_t fake_read(struct td_fs *calls, int file, void *into, size_t bytes
     const struct fake_bytes *seen = &fs->descriptors[file].file->seen;
     const ssize_t left = (ssize_t)(seen->size - MIN(offset, seen->size));
     const ssize_t asked = portion(fs, file, into, bytes, offset), got = MIN(asked, left);
-    if (got > 0)
-        memcpy(into, seen->data + offset, (size_t)got);
+    if (got > 0) {
+        const size_t stored = MIN((size_t)got, seen->stored - MIN(offset, seen->stored));
+        if (stored > 0)
+            memcpy(into, seen->data + offset, stored);
+        memset((char *)into + stored, 0, (size_t)got - stored);
+    }
     return leave(fs, got);
 }
 
@@ -222,6 +243,12 @@ static int64_t fake_size(struct td_fs *calls, int file) {
     return leave(fs, (int64_t)fs->descriptors[file].file->seen.size);
 }
 
+static int fake_block_size(struct td_fs *calls, int file) {
+    FAKE_CALL("block_size");
+    (void)file;
+    return (int)leave(fs, (int64_t)fs->block);
+}
+
 static int fake_resize(struct td_fs *calls, int file, uint64_t size) {
     FAKE_CALL("resize");
     if (!fits(fs, fs->descriptors[file].file, size))
@@ -240,7 +267,7 @@ static int fake_sync(struct td_fs *calls, int descriptor) {
         (ignored && strncmp(fs->descriptors[descriptor].name, ignored, strlen(ignored)) == 0))
         return (int)leave(fs, failure);
     if (failure) {
-        apply_by_chance(&file->synced, file->unsynced, &fs->random);
+        apply_by_chance(fs, &file->synced, file->unsynced);
         assign(&file->seen, &file->synced);
     }
     for (const struct fake_write *write = file->unsynced; write && !failure; write = write->next)
@@ -321,6 +348,7 @@ struct fake_fs *fake_fs_create(uint64_t seed) {
         .read = fake_read,
         .write = fake_write,
         .size = fake_size,
+        .block_size = fake_block_size,
         .allocate = fake_resize,
         .truncate = fake_resize,
         .sync = fake_sync,
@@ -335,6 +363,7 @@ struct fake_fs *fake_fs_create(uint64_t seed) {
     pthread_mutex_init(&fs->lock, NULL);
     fs->random = seed;
     fs->capacity = (size_t)1 << 40;
+    fs->block = TD_BLOCK;
     return fs;
 }
 
@@ -358,6 +387,7 @@ void fake_fs_destroy(struct fake_fs *fs) {
 
 struct fake_fs *fake_fs_cut_power(struct fake_fs *fs) {
     struct fake_fs *after = fake_fs_create(next_random(&fs->random));
+    after->block = fs->block;
     after->exists = fs->exists_on_disk || (fs->exists && next_random(&fs->random) % 2);
     after->exists_on_disk = after->exists;
     if (!after->exists)
@@ -373,7 +403,7 @@ struct fake_fs *fake_fs_cut_power(struct fake_fs *fs) {
             continue;
         entry->file = add_file(after);
         assign(&entry->file->seen, &before->synced);
-        apply_by_chance(&entry->file->seen, before->unsynced, &fs->random);
+        apply_by_chance(fs, &entry->file->seen, before->unsynced);
         assign(&entry->file->synced, &entry->file->seen);
     }
     memcpy(after->synced, after->seen, sizeof after->seen);
@@ -382,7 +412,10 @@ struct fake_fs *fake_fs_cut_power(struct fake_fs *fs) {
 
 struct fake_bytes *fake_fs_find(struct fake_fs *fs, const char *name) {
     struct fake_entry *entry = find(fs->seen, name);
-    return entry ? &entry->file->seen : NULL;
+    if (!entry)
+        return NULL;
+    store(&entry->file->seen, entry->file->seen.size);
+    return &entry->file->seen;
 }
 
 size_t fake_fs_used(const struct fake_fs *fs) {
@@ -395,8 +428,9 @@ size_t fake_fs_used(const struct fake_fs *fs) {
 uint64_t fake_fs_digest(const struct fake_fs *fs) {
     uint64_t digest = 0;
     for (const struct fake_entry *entry = fs->seen; entry < fs->seen + FAKE_ENTRIES; entry++) {
-        if (entry->file)
-            digest += XXH3_64bits_withSeed(entry->file->seen.data, entry->file->seen.size,
+        struct fake_bytes *seen = entry->file ? &entry->file->seen : NULL;
+        if (seen)
+            digest += XXH3_64bits_withSeed(store(seen, seen->size), seen->size,
                                            XXH3_64bits(entry->name, strlen(entry->name)));
     }
     return digest;

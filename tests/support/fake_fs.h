@@ -12,6 +12,7 @@ enum { FAKE_ENTRIES = 64, FAKE_DESCRIPTORS = 16 };
 struct fake_bytes {
     char *data;
     size_t size;
+    size_t stored; // in `data`. The rest is zeros, which most files end with, and is never copied.
 };
 
 struct fake_file {
@@ -45,6 +46,8 @@ struct fake_fs {
 
     // Tests set these.
     atomic_size_t capacity;
+    // Above TD_BLOCK, O_DIRECT needs this alignment, and a torn write garbles whole blocks.
+    size_t block;
     // Syncs of files whose names start with this do nothing. "." is the directory, ".." its parent.
     const char *ignored_syncs;
     // A failed sync leaves its writes waiting, as when the process died before it.
@@ -62,7 +65,7 @@ void fake_fs_destroy(struct fake_fs *fs);
 // from `intercept`, or with `lock`.
 struct fake_fs *fake_fs_cut_power(struct fake_fs *fs);
 
-// The bytes that reads see, or NULL if there is no such file.
+// The bytes that reads see, all stored, or NULL if there is no such file.
 struct fake_bytes *fake_fs_find(struct fake_fs *fs, const char *name);
 
 size_t fake_fs_used(const struct fake_fs *fs);
