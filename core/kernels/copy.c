@@ -187,10 +187,20 @@ static bool is_aligned(struct td_grid grid) {
     return (starts | (size_t)grid.outer.to_step | (size_t)grid.outer.from_step) % grid.bytes == 0;
 }
 
+// Most of a short row is left over after the wide vectors, so the baseline packs it faster.
+static bool suits_baseline(struct td_grid grid) {
+    enum { SHORT_ROW_BYTES = 128 };
+    return TD_VECTOR_BYTES > 16 && (size_t)grid.inner.length * grid.bytes < SHORT_ROW_BYTES;
+}
+
 // Writes consecutive elements from those `step` elements apart, if that is what the grid asks for.
 #define PACK_IF(type, step)                                                                        \
     if (grid.bytes == sizeof(type) && grid.inner.to_step == sizeof(type) &&                        \
         grid.inner.from_step == (step) * (ptrdiff_t)sizeof(type) && is_aligned(grid)) {            \
+        if (suits_baseline(grid)) {                                                                \
+            td_copy_grid_baseline(grid);                                                           \
+            return;                                                                                \
+        }                                                                                          \
         typedef type element;                                                                      \
         for (int64_t row = 0; row < grid.outer.length; row++) {                                    \
             element *to = (element *)(grid.to + row * grid.outer.to_step);                         \

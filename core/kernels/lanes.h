@@ -53,6 +53,12 @@ struct td_format {
             step(at, 1, __VA_ARGS__);                                                              \
     } while (0)
 
+// A row that is shorter than a wide vector gets a loop of its own, or it would pay for the choice
+// of vectors that the baseline does not have. TD_NARROW tells the compiler of the bound.
+#define TD_IS_NARROW(width, format)                                                                \
+    (TD_VECTOR_BYTES > 16 && (width) < TD_VECTOR_BYTES / (format).lane_size)
+#define TD_NARROW(width, format) ((width) % (TD_VECTOR_BYTES / (format).lane_size))
+
 // Changes the width of each lane. A loop would be cut up to suit the narrower type.
 #define TD_RESIZE_IF(count, to_type, from_type)                                                    \
     if (lanes == (count)) {                                                                        \

@@ -45,14 +45,16 @@ TD_TEMPLATE void pool_rows(const struct td_pool *shared, size_t width, struct td
     TD_TEMPLATE void finish_##dtype(size_t at, size_t lanes, void *sums, char *output,             \
                                     double divisor) {                                              \
         const struct td_format format = TD_FORMAT(dtype, type);                                    \
-        type chunk[TD_VECTOR_BYTES / sizeof(type)];                                                \
+        typedef TD_VECTOR(type, TD_VECTOR_BYTES / sizeof(type)) vector;                            \
+        const vector empty = -(vector){0};                                                         \
         dtype##_sum *sum = (dtype##_sum *)sums + at;                                               \
-        TD_VECTORIZE                                                                               \
-        for (size_t i = 0; i < lanes; i++) {                                                       \
-            chunk[i] = (dtype) <= TD_FLOAT64 ? sum[i] / (type)divisor : sum[i];                    \
-            sum[i] = (type)-0.0;                                                                   \
+        if ((dtype) <= TD_FLOAT64) {                                                               \
+            TD_VECTORIZE                                                                           \
+            for (size_t i = 0; i < lanes; i++)                                                     \
+                sum[i] /= (type)divisor;                                                           \
         }                                                                                          \
-        td_store_lanes(output + at * format.size, chunk, lanes, format);                           \
+        td_store_lanes(output + at * format.size, sum, lanes, format);                             \
+        td_copy_vector(sum, &empty, lanes * sizeof(type));                                         \
     }                                                                                              \
     static void pool_##dtype(const struct td_pool *pool) {                                         \
         const struct td_format format = TD_FORMAT(dtype, type);                                    \
@@ -63,6 +65,8 @@ TD_TEMPLATE void pool_rows(const struct td_pool *shared, size_t width, struct td
             sums[i] = sum;                                                                         \
         if (width == 1)                                                                            \
             pool_rows(pool, 1, format, &sum, add_##dtype, finish_##dtype);                         \
+        else if (TD_IS_NARROW(width, format))                                                      \
+            pool_rows(pool, TD_NARROW(width, format), format, sums, add_##dtype, finish_##dtype);  \
         else                                                                                       \
             pool_rows(pool, width, format, sums, add_##dtype, finish_##dtype);                     \
     }

@@ -4,10 +4,32 @@
 #include "core/kernels/elementary.h"
 #include "core/kernels/lanes.h"
 
-TD_TEMPLATE uint64_t scramble(uint64_t counter, philox2x32_key_t key) {
-    const philox2x32_ctr_t block =
-        philox2x32(((philox2x32_ctr_t){{(uint32_t)counter, (uint32_t)(counter >> 32)}}), key);
-    return (uint64_t)block.v[1] << 32 | block.v[0];
+enum { BLOCK = 128 };
+
+TD_TEMPLATE void take_round(uint32_t *low, uint32_t *high, philox2x32_key_t key) {
+    const philox2x32_ctr_t block = philox2x32_R(1, (philox2x32_ctr_t){{*low, *high}}, key);
+    *low = block.v[0];
+    *high = block.v[1];
+}
+
+// Philox2x32 of `count` counters, at most BLOCK. Each round waits for the one before, so all the
+// counters go through one round before any goes through the next.
+TD_TEMPLATE void scramble(uint64_t *bits, const uint64_t *positions, int count, uint64_t start,
+                          philox2x32_key_t key) {
+    uint32_t low[BLOCK], high[BLOCK];
+    TD_VECTORIZE
+    for (int i = 0; i < count; i++) {
+        low[i] = (uint32_t)(start + positions[i]);
+        high[i] = (uint32_t)((start + positions[i]) >> 32);
+    }
+    for (int round = 0; round < philox2x32_rounds; round++, key.v[0] += PHILOX_W32_0) {
+        TD_VECTORIZE
+        for (int i = 0; i < count; i++)
+            take_round(&low[i], &high[i], key);
+    }
+    TD_VECTORIZE
+    for (int i = 0; i < count; i++)
+        bits[i] = (uint64_t)high[i] << 32 | low[i];
 }
 
 // Philox2x32 gives the 64 bits that an element needs, but its key is shorter than a seed. So the
@@ -20,9 +42,8 @@ __attribute__((flatten)) void TD_VARIANT(td_draw_bits)(uint64_t *bits, const uin
                    ((philox4x32_key_t){{(uint32_t)seed, (uint32_t)(seed >> 32)}}));
     const philox2x32_key_t key = {{derived.v[0]}};
     const uint64_t start = (uint64_t)derived.v[2] << 32 | derived.v[1];
-    TD_VECTORIZE
-    for (int i = 0; i < count; i++)
-        bits[i] = scramble(start + positions[i], key);
+    for (int at = 0; at < count; at += BLOCK)
+        scramble(bits + at, positions + at, MIN(count - at, BLOCK), start, key);
 }
 
 void TD_VARIANT(td_make_uniform)(double *values, const uint64_t *bits, int count) {

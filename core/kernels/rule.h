@@ -9,22 +9,26 @@
 
 #include "core/kernels/lanes.h"
 
-#define TD_FLOAT_RULE(name, ...)                                                                   \
-    TD_EACH_FLOAT(TD_RULE_KERNEL, name, __VA_ARGS__)                                               \
+#define TD_FLOAT_RULE(name, ...) TD_FLOAT_RULE_WITH(name, , __VA_ARGS__)
+
+// The statement `setup` may change `k`, once for all rows. It is for costly arithmetic on
+// constants, which compilers would repeat for each row.
+#define TD_FLOAT_RULE_WITH(name, setup, ...)                                                       \
+    TD_EACH_FLOAT(TD_RULE_KERNEL, name, setup, __VA_ARGS__)                                        \
     TD_RULE_TABLE(name, TD_EACH_FLOAT(TD_RULE_ENTRY, name))
 
 // For every numeric dtype, with integers seen as unsigned.
 #define TD_WRAPPING_RULE(name, ...)                                                                \
-    TD_EACH_FLOAT(TD_RULE_KERNEL, name, __VA_ARGS__)                                               \
-    TD_EACH_UNSIGNED(TD_RULE_KERNEL, name, __VA_ARGS__)                                            \
+    TD_EACH_FLOAT(TD_RULE_KERNEL, name, , __VA_ARGS__)                                             \
+    TD_EACH_UNSIGNED(TD_RULE_KERNEL, name, , __VA_ARGS__)                                          \
     TD_RULE_TABLE(name, TD_EACH_FLOAT(TD_RULE_ENTRY, name) TD_EACH_UNSIGNED(TD_RULE_ENTRY, name)   \
                             TD_EACH_UNSIGNED(TD_RULE_TWIN_ENTRY, name))
 
 // For every numeric dtype as it is.
 #define TD_NUMBER_RULE(name, ...)                                                                  \
-    TD_EACH_FLOAT(TD_RULE_KERNEL, name, __VA_ARGS__)                                               \
-    TD_EACH_UNSIGNED(TD_RULE_KERNEL, name, __VA_ARGS__)                                            \
-    TD_EACH_SIGNED(TD_RULE_KERNEL, name, __VA_ARGS__)                                              \
+    TD_EACH_FLOAT(TD_RULE_KERNEL, name, , __VA_ARGS__)                                             \
+    TD_EACH_UNSIGNED(TD_RULE_KERNEL, name, , __VA_ARGS__)                                          \
+    TD_EACH_SIGNED(TD_RULE_KERNEL, name, , __VA_ARGS__)                                            \
     TD_RULE_TABLE(name, TD_EACH_FLOAT(TD_RULE_ENTRY, name) TD_EACH_UNSIGNED(TD_RULE_ENTRY, name)   \
                             TD_EACH_SIGNED(TD_RULE_ENTRY, name))
 
@@ -68,7 +72,7 @@ TD_TEMPLATE void td_update_rows(const struct td_update *shared, size_t width, in
     TD_RULE_FUNCTIONS(name##_##dtype, TD_FORMAT(dtype, type), type, __VA_ARGS__)
 
 // The formula on one lane, the step that takes it over a chunk, and the kernel itself.
-#define TD_RULE_FUNCTIONS(kernel, format, type, slots, settings, ...)                              \
+#define TD_RULE_FUNCTIONS(kernel, format, type, setup, slots, settings, ...)                       \
     _Static_assert(TD_COUNT(slots) <= TD_MAX_TABLES, "the rule has too many tables");              \
     typedef type kernel##_lanes[TD_VECTOR_BYTES / sizeof(type)];                                   \
     typedef TD_NAMED(type, settings) kernel##_constants;                                           \
@@ -103,8 +107,12 @@ TD_TEMPLATE void td_update_rows(const struct td_update *shared, size_t width, in
         const size_t width = update->rows.bytes / (format).size;                                   \
         kernel##_constants k;                                                                      \
         TD_FOR_EACH(i, settings) k.all[i] = (type)update->constants[i];                            \
+        setup;                                                                                     \
         if (width == 1)                                                                            \
             td_update_rows(update, 1, TD_COUNT(slots), format, kernel##_step, &k);                 \
+        else if (TD_IS_NARROW(width, format))                                                      \
+            td_update_rows(update, TD_NARROW(width, format), TD_COUNT(slots), format,              \
+                           kernel##_step, &k);                                                     \
         else                                                                                       \
             td_update_rows(update, width, TD_COUNT(slots), format, kernel##_step, &k);             \
     }

@@ -75,6 +75,9 @@ int64_t TD_VARIANT(td_find_outside)(const int64_t *indices, int64_t count, int64
 void TD_VARIANT(td_gather)(void *to, const void *table, const struct td_rows *rows);
 void TD_VARIANT(td_scatter)(const struct td_update *update);
 void TD_VARIANT(td_copy_grid)(struct td_grid grid);
+#ifdef TD_FOR_ISA
+void td_copy_grid_baseline(struct td_grid grid);
+#endif
 void TD_VARIANT(td_pool)(const struct td_pool *pool);
 void TD_VARIANT(td_draw_bits)(uint64_t *bits, const uint64_t *positions, int count,
                               struct td_sequence sequence);

@@ -34,13 +34,16 @@ TD_FLOAT_RULE(rms_prop, (var, ms, mom), (lr, rho, momentum, epsilon, use_locking
     x.var -= x.mom;
 });
 
-TD_FLOAT_RULE(adam, (var, m, v), (power1, power2, lr, beta1, beta2, epsilon, use_nesterov), {
-    const real rate = k.lr * SQRT(1 - k.power2) / (1 - k.power1);
+#define CORRECT_BIAS k.lr = k.lr * SQRT(1 - k.power2) / (1 - k.power1)
+// clang-format off
+TD_FLOAT_RULE_WITH(adam, CORRECT_BIAS, (var, m, v),
+                   (power1, power2, lr, beta1, beta2, epsilon, use_nesterov), {
     x.m += (input - x.m) * (1 - k.beta1);
     x.v += (input * input - x.v) * (1 - k.beta2);
     const real direction = k.use_nesterov ? input * (1 - k.beta1) + k.beta1 * x.m : x.m;
-    x.var -= direction * rate / (SQRT(x.v) + k.epsilon);
+    x.var -= direction * k.lr / (SQRT(x.v) + k.epsilon);
 });
+// clang-format on
 
 // `power` raises to -lr_power.
 #define FTRL_RULE(name, power)                                                                     \

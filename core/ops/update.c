@@ -86,11 +86,20 @@ static void read_constants(const struct td_frame *frame, double *constants) {
     *constants = frame->op->touch != NULL;
 }
 
+// Rows of one element fill no vector, and some formulas compile worse for a wider instruction set.
+// Only float16 still gains there, from its conversions.
+static td_update_kernel *choose_kernel(const struct td_update_plan *plan, td_dtype dtype) {
+    if (!plan->rule)
+        return td_kernels()->scatter;
+    const bool is_scalar = plan->selection.row_bytes == td_dtype_size(dtype) && dtype != TD_FLOAT16;
+    return plan->rule->kernels[is_scalar ? TD_ISA_BASELINE : td_isa_in_use()][dtype];
+}
+
 void td_update_run(const struct td_frame *frame) {
     const struct td_update_plan *plan = frame->plan;
     const struct td_tensor *input = frame->args[plan->input].tensor;
     struct updater updater = {
-        plan->rule ? plan->rule->kernels[td_isa_in_use()][frame->dtype] : td_kernels()->scatter,
+        choose_kernel(plan, frame->dtype),
         {.tables = {frame->outputs[0].value.tensor->data}, .input = input->data},
     };
     for (int i = count_variables(frame->op) - 1; i > 0; i--)
