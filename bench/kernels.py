@@ -1,11 +1,13 @@
-"""Times each op on large stored operands, beside NumPy and TensorFlow in process on one thread.
+"""Times each op on large stored operands: on each instruction set that the machine has, and then
+beside NumPy and TensorFlow in process on one thread.
 
-    python bench/kernels.py [--url URL] [--match REGEX]
+    python bench/kernels.py [--quick] [--binary PATH] [--match REGEX]
+    python bench/kernels.py --url URL [--match REGEX]
 
-Without --url it starts the server that $TENSORD_BINARY names. A cell's gap is its time over its
-target, so below 1 is good. The target is the faster peer's time; for the five core ops it is half
-of that, or what memcpy takes for the same bytes at 80% of its speed, whichever is longer.
-A strided write touches the cache lines that it lands in.
+It fails if a cell is slower on a wider instruction set than on the baseline. Beside the peers, a
+cell's gap is its time over its target, so below 1 is good. The target is the faster peer's time;
+for the five core ops it is half of that, or what memcpy takes for the same bytes at 80% of its
+speed, whichever is longer. A strided write touches the cache lines that it lands in.
 """
 
 from __future__ import annotations
@@ -16,6 +18,7 @@ import functools
 import math
 import os
 import re
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -24,7 +27,8 @@ from typing import Any
 
 import numpy as np
 from common import print_table
-from kernels_cells import DTYPES, Cell, Work, cells
+from kernels_cells import DTYPES, WRITTEN, Cell, Work, cells, is_list, stored_call
+from kernels_isa import compare_instruction_sets
 
 import tensord
 import tensord.testing
@@ -36,8 +40,6 @@ CORE_OPS = {
     "TensorListScatterV2",
     "MatrixDiag",
 }
-WRITTEN = {"ref", "var", "accum", "ms", "mom", "m", "v", "linear"}
-PREFIX = "bench.kernels."
 SECONDS_EACH = 0.12
 
 
@@ -79,28 +81,9 @@ def best_time(run: Callable[[], object]) -> float:
     return min(times)
 
 
-def is_list(name: str) -> bool:
-    return name == "input_handle"
-
-
 def time_tensord(client: tensord.Client, op: str, work: Work) -> float:
-    arguments = dict(work.arguments)
-    try:
-        for name, value in work.arguments.items():
-            if is_list(name):
-                client.ops.TensorListFromTensor(tensor=np.stack(value), store_as=PREFIX + name)
-            elif isinstance(value, np.ndarray):
-                client.create(PREFIX + name, value)
-            else:
-                continue
-            arguments[name] = PREFIX + name
-        if not WRITTEN & arguments.keys() and "IntoExisting" not in op:
-            arguments |= {"store_as": PREFIX + "output", "if_exists": "replace"}
-        # The reply may come before the arithmetic. Asking for the ETag waits for that too.
-        return best_time(lambda: getattr(client.ops, op)(**arguments).etag)
-    finally:
-        for variable in client.variables(PREFIX):
-            variable.delete()
+    with stored_call(client, op, work) as call:
+        return best_time(call)
 
 
 def time_numpy(work: Work) -> float:
@@ -177,13 +160,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--url", help="a running server, best with --durability none")
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--quick", action="store_true", help="leave out the peers")
+    which.add_argument("--url", help="only set this running server beside the peers")
+    parser.add_argument("--binary", help="the server to start, in place of $TENSORD_BINARY")
     parser.add_argument("--match", default="", help='only cells like this, as in "Gather float16"')
     options = parser.parse_args()
     chosen = [cell for cell in cells() if re.search(options.match, f"{cell.op} {cell.label}")]
-    with contextlib.ExitStack() as stack:
-        url = options.url or stack.enter_context(tensord.testing.server()).url
-        report(measure(stack.enter_context(tensord.connect(url)), chosen))
+    if not chosen:
+        parser.error(f"no cell matches {options.match!r}")
+    slower = [] if options.url else compare_instruction_sets(chosen, options.binary)
+    if not options.quick:
+        with contextlib.ExitStack() as stack:
+            start = functools.partial(tensord.testing.server, binary=options.binary)
+            url = options.url or stack.enter_context(start()).url
+            report(measure(stack.enter_context(tensord.connect(url)), chosen))
+    if slower:
+        sys.exit(f"Slower than the baseline: {'; '.join(slower)}")
 
 
 if __name__ == "__main__":

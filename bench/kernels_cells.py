@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -12,6 +13,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+
+import tensord
 
 Array = NDArray[Any]
 Arguments = SimpleNamespace
@@ -25,6 +28,8 @@ DTYPES: dict[str, np.dtype[Any]] = {
     **{name: np.dtype(name) for name in ("float16", "float32", "float64", "int64")},
     "bfloat16": np.dtype(ml_dtypes.bfloat16),
 }
+WRITTEN = {"ref", "var", "accum", "ms", "mom", "m", "v", "linear"}
+PREFIX = "bench.kernels."
 WIDTHS = (1, 3, 37, 64, 1000)
 # Every width in float32, and every dtype in a narrow and a wide row.
 ALL_ROWS = [("float32", width) for width in WIDTHS] + [
@@ -49,6 +54,32 @@ class Cell:
     dtype: str
     label: str
     make: Callable[[], Work]
+
+
+def is_list(name: str) -> bool:
+    return name == "input_handle"
+
+
+@contextlib.contextmanager
+def stored_call(client: tensord.Client, op: str, work: Work) -> Iterator[Callable[[], object]]:
+    """Keeps the operands on the server for the length of the block, and gives the call to time."""
+    arguments = dict(work.arguments)
+    try:
+        for name, value in work.arguments.items():
+            if is_list(name):
+                client.ops.TensorListFromTensor(tensor=np.stack(value), store_as=PREFIX + name)
+            elif isinstance(value, np.ndarray):
+                client.create(PREFIX + name, value)
+            else:
+                continue
+            arguments[name] = PREFIX + name
+        if not WRITTEN & arguments.keys() and "IntoExisting" not in op:
+            arguments |= {"store_as": PREFIX + "output", "if_exists": "replace"}
+        # The reply may come before the arithmetic. Asking for the ETag waits for that too.
+        yield lambda: getattr(client.ops, op)(**arguments).etag
+    finally:
+        for variable in client.variables(PREFIX):
+            variable.delete()
 
 
 @functools.cache
