@@ -222,7 +222,9 @@ def test_abandoned_transfers_give_their_memory_back(start_server):
 )
 def test_unclear_framing_is_refused(server, headers):
     text = b"POST /v1/batch HTTP/1.1\r\nHost: localhost\r\n" + headers + b'\r\n{"ops": []}'
-    assert exchange(server, text)[0] == 400
+    # Recent versions of libmicrohttpd refuse an unknown coding themselves, with 501.
+    refusals = (400, 501) if headers.startswith(b"Transfer-Encoding") else (400,)
+    assert exchange(server, text)[0] in refusals
 
 
 def fill_with_scalars(client):
