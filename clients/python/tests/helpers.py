@@ -99,7 +99,7 @@ class Proxy:
         for start in range(0, len(reply), step):
             peer.sendall(reply[start : start + step])
             threading.Event().wait(0.0002 if fault == "trickle" else 0)
-        return True
+        return not reply.startswith(b"HTTP/1.0")  # whose body may end only with the close
 
     def _forward(self, request):
         host = b"Host: %b:%d" % (self._upstream[0].encode(), self._upstream[1])

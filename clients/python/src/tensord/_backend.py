@@ -34,7 +34,8 @@ class Backend:
         self.servers = [Server(url, settings) for url in urls]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ([server.url for server in self.servers], self.settings)
+        urls = [server.url for server in self.servers]
+        return type(self), (urls, self.settings.for_pickle(urls))
 
     @property
     def ops(self) -> ClientOps:

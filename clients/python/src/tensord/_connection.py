@@ -9,6 +9,7 @@ import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from ipaddress import ip_address
+from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy import empty, ndarray
@@ -19,6 +20,7 @@ from tensord.errors import ProtocolError, TlsError
 
 if TYPE_CHECKING:
     from tensord._endpoint import Endpoint
+    from tensord._framing import FramedBody
 
 # One read of this size takes in a small reply whole. Larger arrays are read where they will stay.
 READ_AHEAD = 32 * 1024
@@ -26,8 +28,12 @@ MAX_HEAD = 64 * 1024
 MAX_BUFFERS = 1000  # below IOV_MAX
 CONNECT_TIMEOUT = 10.0
 TIMEOUTS = (BlockingIOError, TimeoutError)
-# A host that vanished is noticed in about half a minute.
+# A host that vanished is noticed in about half a minute: by keepalive while the client waits for a
+# reply, and by TCP_USER_TIMEOUT while a request is unacknowledged, when keepalive does not run.
 KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+USER_TIMEOUT_MS = 30_000
+# After this long unused, a connection is checked before a request. A busy loop saves that call.
+IDLE_SECONDS = 1e-3
 
 # glibc gives freed memory back to the kernel until it has seen a larger block freed (mallopt(3)),
 # so each step's results would be faulted in afresh. This block is never touched, and costs nothing.
@@ -64,22 +70,26 @@ class Connection:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.sequence = 0
-        self.has_sent = False
+        self.has_sent = False  # the latest try left whole, so a server may have applied it
         self._endpoint = endpoint
         self._socket: socket.socket | None = None
         self._gathers = endpoint.tls is None and hasattr(socket.socket, "sendmsg")
         self._lookout: Lookout | None = None
-        self._failure: OSError | None = None
+        self._failure: OSError | TlsError | None = None
+        self._retrying = False
+        self._idle_since = 0.0
+        self._framed: FramedBody | None = None  # None for a reply in tensord's own form
         self._head = self._data = b""
         self._position = 0
+        head_format = endpoint.head_format()
         key = b"Idempotency-Key: %b\r\n" % os.urandom(16).hex().encode()
-        self._read_format = endpoint.head_format + b"%b"
-        self._write_format = endpoint.head_format + key + b"Idempotency-Sequence: %d\r\n%b"
+        self._read_format = head_format + b"%b"
+        self._write_format = head_format + key + b"Idempotency-Sequence: %d\r\n%b"
 
     def close(self) -> None:
         if self._socket is not None:
             self._socket.close()
-        self._socket = self._failure = None
+        self._socket = self._failure = self._framed = None
 
     __del__ = close
 
@@ -115,7 +125,12 @@ class Connection:
         if hasattr(os, "sched_yield"):
             self._lookout = Lookout(opened)
         self._socket = opened
+        self._set_user_timeout(0 if self._retrying else USER_TIMEOUT_MS)
         return opened
+
+    def _set_user_timeout(self, milliseconds: int) -> None:
+        if self._socket and hasattr(socket, "TCP_USER_TIMEOUT"):
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
 
     def _handshake(self, plain: socket.socket) -> socket.socket:
         import ssl
@@ -141,18 +156,34 @@ class Connection:
         else:
             head = self._read_format % (request.method, request.target, request.tail)
         buffers: list[Any] = [head, *body]
+        self.has_sent = False
+        if perf_counter() > self._idle_since + IDLE_SECONDS:
+            self._close_if_peer_has()
         try:
             opened = self._socket or self._open()
-            self.has_sent = True
             sent = opened.sendmsg(buffers) if self._gathers and len(body) < MAX_BUFFERS else 0
             if sent != len(head) + request.data_size:
                 self._send_from(buffers, sent)
-        except OSError as error:
+            self.has_sent = True
+        except (OSError, TlsError) as error:
             self._failure = error
+
+    def send_again(self, request: Request, body: Body) -> None:
+        """Linux also applies TCP_USER_TIMEOUT to a live peer that is not reading, such as a server
+        that waits for memory. A retry goes without it, since its new socket shows the peer alive.
+        """
+        self._retrying = True
+        self.send(request, body)
+
+    def _close_if_peer_has(self) -> None:
+        """All that can arrive between requests is a close, perhaps after a proxy's 408."""
+        if self._socket and self._lookout and self._lookout.has_data():
+            self.close()
 
     def send_stream(self, request: Request, body: Stream) -> Iterator[None]:
         """Sends one chunk for each step of the iterator."""
         self.send(request, ())
+        self.has_sent = False
         for chunk in body.chunks():
             if self._failure:
                 return
@@ -161,6 +192,7 @@ class Connection:
             except OSError as error:
                 self._failure = error
             yield
+        self.has_sent = not self._failure
 
     def _send_from(self, buffers: Iterable[Array | bytes], skip: int) -> None:
         """Sends all but the first `skip` bytes, joining small buffers into one write."""
@@ -175,46 +207,87 @@ class Connection:
             small.clear()
             while view:  # unlike sendall, this lets the timeout apply to each step
                 view = view[self._socket.send(view) :]
-        self._socket.sendall(small)
+        if small:
+            self._socket.sendall(small)
+
+    @property
+    def upload_was_cut(self) -> bool:
+        """Whether the peer closed the connection while the request was being sent."""
+        return isinstance(self._failure, BrokenPipeError | ConnectionResetError)
 
     def read_head(self) -> bool:
         """Waits for the reply, and says whether it is a success."""
-        # After a broken pipe there may be a reply: servers refuse some requests before their end.
-        if self._failure and (not self._socket or isinstance(self._failure, TIMEOUTS)):
-            raise _lost(self._failure)
+        if self._failure:
+            if isinstance(self._failure, TlsError):
+                raise self._failure
+            # After a broken pipe there may be a reply: some requests are refused before their end.
+            if not self._socket or isinstance(self._failure, TIMEOUTS):
+                raise _lost(self._failure)
         data = self._receive()
-        while (end := data.find(b"\r\n\r\n")) < 0:
-            if len(data) > MAX_HEAD or not b"HTTP/1.".startswith(data[:7]):
-                raise ProtocolError(f"{self._endpoint.url} sent {data[:40]!r}, expected HTTP")
-            data += self._receive()
-        self._head = self._data = data
-        self._position = end + 4
-        return data.startswith(b"HTTP/1.1 2")
+        while True:
+            while (end := data.find(b"\r\n\r\n")) < 0:
+                if len(data) > MAX_HEAD or not b"HTTP/1.".startswith(data[:7]):
+                    raise self._not_http(data)
+                data += self._receive()
+            self._head = data[:end]
+            if data[9:10] != b"1":
+                break
+            self.status()  # an interim reply, such as 100 Continue, is checked and skipped
+            data = data[end + 4 :]
+        if _is_plain(self._head):
+            self._data, self._position = data, end + 4
+        else:
+            from tensord._framing import FramedBody  # slow to import, and seldom needed
+
+            self._data, self._position = b"", 0
+            self._framed = FramedBody(data, lambda: self._receive(end_ok=True))
+        return data[9:10] == b"2"
+
+    def _not_http(self, data: bytes) -> ProtocolError:
+        return ProtocolError(f"{self._endpoint.url} sent {data[:40]!r}, expected HTTP")
 
     def status(self) -> int:
         code = self._head[9:12]
-        if not code.isdigit():
-            raise ProtocolError(f"{self._endpoint.url} sent {self._head[:40]!r}, expected HTTP")
+        if not (self._head.startswith(b"HTTP/1.") and code.isdigit()):
+            raise self._not_http(self._head)
         return int(code)
 
     def header(self, name: str) -> str | None:
         """A header of the reply, by its lower-case name."""
-        for line in self._head.partition(b"\r\n\r\n")[0].decode("latin-1").split("\r\n"):
+        for line in self._head.decode("latin-1").split("\r\n"):
             key, _, value = line.partition(":")
             if key.lower() == name:
                 return value.strip()
         return None
 
-    def content_length(self) -> int:
+    def read_body(self) -> bytes:
+        """The whole body of the reply."""
+        if self._framed:
+            return self._framed.read()
         length = self.header("content-length") or ""
-        if length.isdecimal():
-            return int(length)
-        if self.status() == 204:
-            return 0
-        raise ProtocolError(f"{self._endpoint.url} replied without a Content-Length")
+        if not length.isdecimal():
+            raise ProtocolError(f"{self._endpoint.url} sent a Content-Length of {length!r}")
+        return self.read(int(length))
 
-    def is_reusable(self) -> bool:
-        return self._failure is None and self.header("connection") != "close"
+    @property
+    def body_ends_at_close(self) -> bool:
+        return self._framed is not None and self._framed.ends_at_close
+
+    def end_reply(self) -> None:
+        """Makes the connection ready for the next request, once a reply's content has been read."""
+        if framed := self._framed:
+            self._framed = None
+            try:
+                if not framed.keeps_alive or framed.read():  # this reads the last, empty chunk
+                    self.close()
+            except ConnectionLost:
+                self.close()
+        if self._failure:
+            self.close()
+        if self._retrying:
+            self._retrying = False
+            self._set_user_timeout(USER_TIMEOUT_MS)
+        self._idle_since = perf_counter()
 
     def read(self, size: int) -> bytes:
         start = self._position
@@ -238,6 +311,11 @@ class Connection:
 
     def read_into(self, target: memoryview) -> None:
         assert self._socket is not None
+        if self._framed:
+            for start in range(0, len(target), READ_AHEAD):
+                piece = target[start : start + READ_AHEAD]
+                piece[:] = self._framed.read(len(piece))
+            return
         while True:
             buffered = memoryview(self._data)[self._position : self._position + len(target)]
             target[: len(buffered)] = buffered
@@ -258,7 +336,7 @@ class Connection:
         except OSError as error:
             raise _lost(error) from error
 
-    def _receive(self) -> bytes:
+    def _receive(self, end_ok: bool = False) -> bytes:
         assert self._socket is not None
         if self._lookout:
             self._lookout.wait()
@@ -266,9 +344,23 @@ class Connection:
             data = self._socket.recv(READ_AHEAD)
         except OSError as error:
             raise _lost(error) from error
-        if not data:
+        if not (data or end_ok):
             raise ConnectionLost("the server closed the connection")
         return data
+
+
+def _is_plain(head: bytes) -> bool:
+    """Whether the body has a Content-Length and the connection stays open, as tensord's own do.
+
+    Such a body is read straight from the socket. To answer False in doubt costs only time.
+    """
+    lower = head.lower()
+    return (
+        lower.startswith(b"http/1.1 ")
+        and lower.find(b"\ncontent-length:") > 0
+        and lower.find(b"chunked") < 0
+        and lower.find(b"close") < 0
+    )
 
 
 def _lost(error: OSError) -> ConnectionLost:

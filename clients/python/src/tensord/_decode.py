@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tensord._cache import Cache
-from tensord._connection import Connection
+from tensord._connection import Connection, ConnectionLost
 from tensord._handles import StoredList, Variable
 from tensord._safetensors import Entry, parse_header, read_header
 from tensord._values import Array, DType, Shape, TensorList, dtype_named
@@ -42,7 +42,7 @@ def read_results(
     try:
         pieces = _split_at_versions(read_header(connection.read))
         tensors, positions, build = _layouts[b'\\"version\\":0'.join(pieces[::2])]
-    except ValueError as error:
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise _not_safetensors(error) from None
     arrays = itertools.starmap(connection.read_array, tensors)
     converted = convert(zip(positions, arrays, strict=True), converters) if converters else arrays
@@ -67,18 +67,27 @@ def read_value(connection: Connection) -> tuple[Array | TensorList, str]:
 
 
 def read_entries(connection: Connection) -> tuple[list[Entry], dict[str, str]]:
+    return read_start(connection)[1:]
+
+
+def read_start(connection: Connection) -> tuple[bytes, list[Entry], dict[str, str]]:
+    """The bytes of a safetensors file up to its data, and the tensors and metadata in them."""
     try:
-        return parse_header(read_header(connection.read))
+        header = read_header(connection.read)
+        return len(header).to_bytes(8, "little") + header, *parse_header(header)
     except ValueError as error:
         raise _not_safetensors(error) from None
 
 
 def read_json(connection: Connection) -> Document:
     """A JSON reply, with its ETag added as a field."""
-    text = connection.read(connection.content_length())
+    text = connection.read_body()
     try:
-        return {**json.loads(text or b"{}"), "etag": connection.header("etag")}
+        document = {} if connection.status() == 204 else json.loads(text)
+        return {**document, "etag": connection.header("etag")}
     except (ValueError, TypeError):
+        if connection.body_ends_at_close and text[:1] in b"{":
+            raise ConnectionLost("the reply was cut short") from None
         raise ProtocolError(f"the reply is {text[:40]!r}, expected a JSON object") from None
 
 
@@ -97,7 +106,7 @@ def handle_maker(description: Document) -> Callable[[Backend, int], Variable | S
     return lambda backend, version: Variable(backend, name, version, dtype, shape, sharded)
 
 
-def _not_safetensors(error: ValueError) -> ProtocolError:
+def _not_safetensors(error: Exception) -> ProtocolError:
     return ProtocolError(f"the reply is not a safetensors file: {error}")
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 from urllib.parse import quote, urlsplit
 
+from tensord import _tokens
 from tensord.errors import InvalidArgument
 
 if TYPE_CHECKING:
@@ -17,17 +19,29 @@ if TYPE_CHECKING:
 class Settings:
     """The options of `connect`."""
 
-    token: str | None = field(repr=False)
+    token: str | None = field(repr=False)  # None if a pickle left it out
     ca_file: str | os.PathLike[str] | None
     timeout: float
     retry_timeout: float
     wait: float
+    fingerprints: frozenset[bytes] = field(default=frozenset(), repr=False)  # of that token
 
     def __post_init__(self) -> None:
         if self.token and not (self.token.isascii() and self.token.isprintable()):
             raise InvalidArgument("token must be printable ASCII")
         if not 0 < self.timeout < 1e9:
             raise InvalidArgument(f"timeout is {self.timeout}, expected seconds in (0, 1e9)")
+
+    def token_for(self, url: str) -> str:
+        return _tokens.find(url, self.fingerprints) if self.token is None else self.token
+
+    def for_pickle(self, urls: Sequence[str]) -> Settings:
+        """These settings for the pickle being made, which gets the token only if a worker does."""
+        tokens = {url: self.token_for(url) for url in urls}
+        if _tokens.is_pickling_for_worker() and len(set(tokens.values())) == 1:
+            return replace(self, token=tokens[urls[0]] or self.token)
+        known = {_tokens.fingerprint(url, token) for url, token in tokens.items() if token}
+        return replace(self, token=None, fingerprints=self.fingerprints | known)
 
 
 class Endpoint:
@@ -49,13 +63,17 @@ class Endpoint:
         self.address = (parts.hostname, port or (443 if secure else 80))
         self.settings = settings
         self.tls = _tls_context(settings) if secure else None
-
-        headers = b"Host: %b\r\n" % host
+        self._root, self._host = root, host
         if settings.token:
-            headers += b"Authorization: Bearer %b\r\n" % settings.token.encode()
-        # Takes the method and the target.
-        self.head_format = b"%%b %b%%b HTTP/1.1\r\n%b" % (
-            root.encode().replace(b"%", b"%%"),
+            _tokens.remember(self.url, settings.token)
+
+    def head_format(self) -> bytes:
+        """The start of a request, as a format that takes the method and the target."""
+        headers = b"Host: %b\r\nAccept-Encoding: identity\r\n" % self._host
+        if token := self.settings.token_for(self.url):
+            headers += b"Authorization: Bearer %b\r\n" % token.encode()
+        return b"%%b %b%%b HTTP/1.1\r\n%b" % (
+            self._root.encode().replace(b"%", b"%%"),
             headers.replace(b"%", b"%%"),
         )
 

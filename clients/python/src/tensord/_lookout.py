@@ -27,6 +27,10 @@ class Lookout:
             self._poll = lambda timeout: decrypted() or poller.poll(timeout)
         self._owes_until = 0.0
 
+    def has_data(self) -> bool:
+        """Whether a read would return at once, with data or with the end of the connection."""
+        return bool(self._poll(0))
+
     def wait(self) -> None:
         """Returns once there is data, or the caller should block for it."""
         start = perf_counter()

@@ -11,12 +11,16 @@ from typing import Any, TypeAlias, TypeVar
 from tensord import errors
 from tensord._connection import Body, Connection, ConnectionLost, Request, Stream
 from tensord._endpoint import Endpoint, Settings
+from tensord._tokens import UNPICKLED_HINT
 
 Result = TypeVar("Result")
 Reader: TypeAlias = Callable[[Connection], Result]
 
-# 502 and 504 come from proxies, when the server behind them is gone.
-RETRIED_STATUSES = (502, 503, 504)
+# A proxy sends 408 as it closes an idle connection, and 502 or 504 when the server is gone.
+RETRIED_STATUSES = (408, 502, 503, 504)
+BODY_LIMIT_HINT = (
+    "a proxy may limit the size of requests: nginx takes 1 MB unless client_max_body_size is raised"
+)
 FIRST_PAUSE, LONGEST_PAUSE = 0.01, 1.0
 
 
@@ -70,7 +74,6 @@ class Server:
         except IndexError:
             connection = Connection(self._endpoint)
         connection.sequence += 1
-        connection.has_sent = False
         return connection
 
     def exchange(self, request: Request, body: Body, read: Reader[Result]) -> Result:
@@ -95,6 +98,7 @@ class Server:
         With `keep`, a successful connection stays with the caller.
         """
         backoff = None
+        in_doubt = False  # an earlier try of this write may have been applied
         try:
             while True:
                 try:
@@ -103,49 +107,60 @@ class Server:
                         break
                     result = read(connection)
                     if not keep:
+                        connection.end_reply()
                         self._idle.append(connection)
                     return result
-                except ConnectionLost as cause:
-                    connection.close()
-                    backoff = backoff or Backoff(self.retry_timeout)
-                    if not backoff.wait():
-                        raise self._give_up(request.writes and connection.has_sent, cause) from None
-                connection.send(request, body)
-        except BaseException:
+                except ConnectionLost as lost:
+                    cause = f"{lost}; {BODY_LIMIT_HINT}" if connection.upload_was_cut else str(lost)
+                in_doubt |= request.writes and connection.has_sent
+                connection.close()
+                backoff = backoff or Backoff(self.retry_timeout)
+                if not backoff.wait():
+                    raise errors.Unavailable(
+                        f"{self.url} is unavailable after {self.retry_timeout:g} s of retries "
+                        f"({cause})"
+                    )
+                connection.send_again(request, body)
+        except BaseException as error:
             connection.close()
+            in_doubt |= request.writes and connection.has_sent
+            if in_doubt and isinstance(error, errors.TensordError):
+                raise errors.OutcomeUnknown(
+                    f"{error}. The outcome is unknown: the write was applied once or not at all"
+                ) from error
             raise
-        if not connection.is_reusable():
-            connection.close()
+        connection.end_reply()
         self._idle.append(connection)
         raise refusal
 
     def _read_refusal(self, connection: Connection) -> errors.TensordError:
+        """Returns a refusal that holds for every try, since the server looked up the idempotency
+        key before it refused. Any other speaks only for the latest try, and is raised.
+        """
         status = connection.status()
-        text = connection.read(connection.content_length()) if _is_json(connection) else b""
+        if status < 500:
+            connection.has_sent = False  # whoever answered has refused this try
         try:
-            error = json.loads(text)["error"]
-            kind, message = errors.BY_CODE.get(error["code"], errors.TensordError), error["message"]
+            error = json.loads(connection.read_body() if _is_json(connection) else b"")["error"]
+            refusal = errors.BY_CODE.get(error["code"], errors.TensordError)(error["message"])
+            holds = status not in (401, 403)
         except (ValueError, LookupError, TypeError):
-            connection.close()
-            kind = errors.ProtocolError
             message = f"{self.url} replied with status {status}, and not as tensord does"
+            refusal, holds = errors.ProtocolError(message), False
+            if status == 413:
+                refusal = errors.TooLarge(f"{message}; {BODY_LIMIT_HINT}")
         if status in RETRIED_STATUSES:
-            raise ConnectionLost(message)
-        refusal = kind(message)
+            raise ConnectionLost(str(refusal))
         refusal.status = status
+        if status == 401 and self._endpoint.settings.token is None:
+            refusal.args = (f"{refusal}. {UNPICKLED_HINT}",)
+        if not holds:
+            raise refusal
         return refusal
-
-    def _give_up(self, may_have_written: bool, cause: ConnectionLost) -> errors.Unavailable:
-        message = f"{self.url} is unavailable after {self.retry_timeout:g} s of retries ({cause})"
-        if may_have_written:
-            return errors.OutcomeUnknown(
-                f"{message}. The outcome is unknown: the write was applied once or not at all"
-            )
-        return errors.Unavailable(message)
 
 
 def _is_json(connection: Connection) -> bool:
-    return "json" in (connection.header("content-type") or "")
+    return "json" in (connection.header("content-type") or "").lower()
 
 
 def exchange_all(

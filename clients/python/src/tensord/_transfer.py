@@ -1,6 +1,7 @@
 """Export and load. Both stream, and on shards both deal the rows out or back together."""
 
 import functools
+import itertools
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ import numpy as np
 from tensord import _shard_checks
 from tensord._backend import Backend
 from tensord._connection import Connection, ConnectionLost, Stream
-from tensord._decode import Document, read_entries, read_json
+from tensord._decode import Document, read_entries, read_json, read_start
 from tensord._encode import plain_request, target_of
 from tensord._handles import StoredList, Variable
 from tensord._op import IfExists
@@ -80,8 +81,9 @@ def _read_chunks(connection: Connection, size: int) -> Iterator[Array]:
 
 
 def _copied(connection: Connection) -> tuple[int, Iterator[Array | bytes]]:
-    size = connection.content_length()
-    return size, _read_chunks(connection, size)
+    header, entries, _ = read_start(connection)  # a proxy may have dropped the Content-Length
+    size = sum(entry.size for entry in entries)
+    return len(header) + size, itertools.chain([header], _read_chunks(connection, size))
 
 
 def _merged(connections: list[Connection]) -> tuple[int, Iterator[Array | bytes]]:
