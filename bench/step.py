@@ -18,8 +18,8 @@ from pathlib import Path
 import chart
 import numpy as np
 import step_systems as systems
-from common import in_fresh_process, print_table
-from step_systems import ROWS, WIDTH, System
+from common import Result, in_fresh_process, print_table
+from step_systems import ROWS, WIDTH, Array, System
 
 SIZES = (32, 512, 4096)
 SLICES, SLICE_SECONDS = 5, 0.4
@@ -35,11 +35,17 @@ SYSTEMS: dict[str, Callable[[], AbstractContextManager[System]]] = {
 }
 
 
+def draw(size: int, worker: int = 0, workers: int = 1) -> tuple[list[Array], Array]:
+    """A worker's ids for many steps, and a gradient. All together cover more than the cache."""
+    random = np.random.default_rng([size, worker])
+    count = max(min(4096, ROWS // size) // workers, 4)
+    draws = [random.choice(ROWS, size, replace=False) for _ in range(count)]
+    return draws, random.standard_normal((size, WIDTH), np.float32)
+
+
 def rates_at(system: System, size: int, seconds: float) -> Iterator[float]:
     """Steps per second, over one slice of time after another."""
-    random = np.random.default_rng(size)
-    draws = [random.choice(ROWS, size, replace=False) for _ in range(min(4096, ROWS // size))]
-    grad = random.standard_normal((size, WIDTH), np.float32)
+    draws, grad = draw(size)
 
     before = np.array(np.asarray(system.pull(draws[0]))).reshape(grad.shape)
     system.push(draws[0], grad)
@@ -66,18 +72,18 @@ def measure(name: str) -> list[list[float]]:
         return [[*islice(rates_at(system, n, SLICE_SECONDS), 1, 1 + SLICES)] for n in SIZES]
 
 
-def measure_afresh(name: str) -> list[list[float]]:
+def measure_afresh(measure: Callable[..., Result], name: str, *arguments: object) -> Result:
     """TensorFlow's server now and then aborts a step as a repeat, so a peer gets a second try."""
     try:
-        return in_fresh_process(measure, name)
+        return in_fresh_process(measure, name, *arguments)
     except Exception:
         if name.startswith("tensord"):
             raise
-        return in_fresh_process(measure, name)
+        return in_fresh_process(measure, name, *arguments)
 
 
 def report(names: Sequence[str] = tuple(SYSTEMS), rounds: int = 3, svg: Path | None = None) -> None:
-    runs = [{name: measure_afresh(name) for name in names} for _ in range(rounds)]
+    runs = [{name: measure_afresh(measure, name) for name in names} for _ in range(rounds)]
     rates = {
         name: [
             statistics.median(r for run in runs for r in run[name][i]) for i in range(len(SIZES))

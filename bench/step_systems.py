@@ -32,6 +32,10 @@ class System:
     both: Callable[[Array, Array, Array], object] | None = None
 
 
+# Opens a worker's connection to a shared server. Its argument is whether that is the first.
+Connect = Callable[[bool], contextlib.AbstractContextManager[System]]
+
+
 @contextlib.contextmanager
 def tensord_server(
     *flags: str | Path, batched: bool = False, binary: Path | None = None, **options: Any
@@ -64,10 +68,14 @@ def _serve_tensorflow(address: str) -> None:
 
 
 @contextlib.contextmanager
-def tensorflow() -> Iterator[System]:
-    """Its gRPC server, through graph callables that are compiled beforehand."""
+def tensorflow_server() -> Iterator[Connect]:
+    """Its gRPC server, through graph callables that are compiled beforehand.
+
+    This process opens no session, so it may still fork. The first to connect fills the table.
+    """
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     import tensorflow.compat.v1 as tf
+    from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
     tf.disable_eager_execution()
     address = f"127.0.0.1:{free_port()}"
@@ -78,15 +86,26 @@ def tensorflow() -> Iterator[System]:
     apply = tf.raw_ops.ResourceSparseApplyAdagrad(
         var=var.handle, accum=accum.handle, lr=RATE, grad=grad, indices=ids, use_locking=True
     )
-    with child(_serve_tensorflow, address), tf.Session(f"grpc://{address}") as session:
-        from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
-        session.run(tf.global_variables_initializer())
-        compiled = session._make_callable_from_options
-        yield System(
-            compiled(CallableOptions(feed=[ids.name], fetch=[rows.name])),
-            compiled(CallableOptions(feed=[ids.name, grad.name], target=[apply.name])),
-        )
+    @contextlib.contextmanager
+    def connect(first: bool) -> Iterator[System]:
+        with tf.Session(f"grpc://{address}") as session:
+            if first:
+                session.run(tf.global_variables_initializer())
+            compiled = session._make_callable_from_options
+            yield System(
+                compiled(CallableOptions(feed=[ids.name], fetch=[rows.name])),
+                compiled(CallableOptions(feed=[ids.name, grad.name], target=[apply.name])),
+            )
+
+    with child(_serve_tensorflow, address):
+        yield connect
+
+
+@contextlib.contextmanager
+def tensorflow() -> Iterator[System]:
+    with tensorflow_server() as connect, connect(True) as system:
+        yield system
 
 
 class TorchTable:
