@@ -1,4 +1,4 @@
-"""The checker that test_model.py relies on accepts right histories, and finds each kind of fault."""
+"""The checker behind test_model.py accepts right histories, and finds each kind of fault."""
 
 import pytest
 from support.history import LOST, Request, Step, Unexplained, check
