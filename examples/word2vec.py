@@ -11,6 +11,8 @@ import array
 import codecs
 import gzip
 import io
+import itertools
+import math
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -20,7 +22,7 @@ import time
 import unicodedata
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -132,7 +134,7 @@ def draw_steps(job: Job, tokens: Array, rng: np.random.Generator) -> list[tuple[
     return list(zip(np.split(spans, cuts), np.split(targets, cuts), strict=True))
 
 
-def train_epoch(job: Job, steps: list[tuple[Array, Array]]) -> Iterator[float]:
+def train_epoch(job: Job, steps: Iterable[tuple[Array, Array]]) -> Iterator[float]:
     """Yields each step's loss. A step is one round trip: the last push, then the next pull."""
     weights = pair_weights(job.options.window)
     tables = (job.inputs, job.outputs)
@@ -155,28 +157,34 @@ def train_epoch(job: Job, steps: list[tuple[Array, Array]]) -> Iterator[float]:
     batch.run()
 
 
-def as_status(shared: Any, options: argparse.Namespace) -> Array:
-    """For each worker and epoch: the fraction done, and the mean loss so far."""
-    return np.frombuffer(shared).reshape(options.workers, options.epochs, 2)
+@dataclass
+class Progress:
+    """What workers share with the main process."""
+
+    words: Any  # how many each worker has trained on
+    losses: Any  # a queue of (epoch, a worker's mean loss in it)
+    deadline: float  # on the monotonic clock
 
 
-def work(job: Job, tokens: Array, worker: int, shared: Any) -> None:
+def work(job: Job, tokens: Array, worker: int, progress: Progress) -> None:
     rng = np.random.default_rng([job.options.seed, worker])
     try:
-        for status in as_status(shared, job.options)[worker]:
-            steps, total = draw_steps(job, tokens, rng), 0.0
-            for done, loss in enumerate(train_epoch(job, steps), 1):
+        for epoch in itertools.count() if job.options.minutes else range(job.options.epochs):
+            steps, total, done = draw_steps(job, tokens, rng), 0.0, 0
+            in_time = itertools.takewhile(lambda _: time.monotonic() < progress.deadline, steps)
+            for done, loss in enumerate(train_epoch(job, in_time), 1):
                 total += loss
-                status[:] = done / len(steps), total / done
+                progress.words[worker] = (epoch + done / len(steps)) * len(tokens)
+            if done < len(steps):
+                break
+            progress.losses.put((epoch, total / done))
     except tensord.TensordError as error:
         sys.exit(f"worker {worker}: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
 
 
-def show_progress(status: Array, words_per_epoch: int, seconds: float) -> None:
-    fraction = status[..., 0].mean()
-    rate = fraction * status.shape[1] * words_per_epoch / seconds
+def show_progress(fraction: float, rate: float) -> None:
     bar = "#" * int(30 * fraction)
     print(f"[{bar:30}] {fraction:4.0%}  {rate:,.0f} words/s\033[K", end="\r", file=sys.stderr)
 
@@ -186,30 +194,36 @@ def train(job: Job, tokens: Array) -> None:
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ[name] = "1"  # the workers are the parallelism
     context = multiprocessing.get_context("spawn")
-    shared = context.RawArray("d", options.workers * options.epochs * 2)
-    status = as_status(shared, options)
+    start, limit = time.monotonic(), 60 * (options.minutes or math.inf)
+    progress = Progress(
+        context.RawArray("d", options.workers), context.SimpleQueue(), start + limit
+    )
     running = [
-        context.Process(target=work, args=(job, part, worker, shared), daemon=True)
+        context.Process(target=work, args=(job, part, worker, progress), daemon=True)
         for worker, part in enumerate(np.array_split(tokens, options.workers))
     ]
-    start, reported = time.monotonic(), 0
     for process in running:
         process.start()
+    losses = defaultdict(list)
     while running:
         multiprocessing.connection.wait([process.sentinel for process in running], timeout=0.1)
         codes = [process.exitcode for process in running]
         if any(codes):
             sys.exit("a worker failed")
         running = [process for process, code in zip(running, codes, strict=True) if code is None]
+        words, seconds = sum(progress.words), time.monotonic() - start
         if sys.stderr.isatty():
             print("\033[K", end="", file=sys.stderr, flush=True)
-        while reported < options.epochs and (status[:, reported, 0] == 1).all():
-            print(f"epoch {reported + 1}: loss {status[:, reported, 1].mean():.4f}", flush=True)
-            reported += 1
+        while not progress.losses.empty():
+            epoch, loss = progress.losses.get()
+            losses[epoch].append(loss)
+            if len(losses[epoch]) == options.workers:
+                mean = np.mean(losses.pop(epoch))
+                print(f"epoch {epoch + 1}: loss {mean:.4f} after {seconds:.1f} s", flush=True)
         if running and sys.stderr.isatty():
-            show_progress(status, len(tokens), time.monotonic() - start)
-    seconds = time.monotonic() - start
-    print(f"{options.epochs * len(tokens) / seconds:,.0f} words/s for {seconds:.1f} s")
+            fraction = seconds / limit if options.minutes else words / len(tokens) / options.epochs
+            show_progress(min(fraction, 1), words / seconds)
+    print(f"{words / seconds:,.0f} words/s for {seconds:.1f} s")
 
 
 def show_neighbours(vectors: Array, vocabulary: list[str], words: list[str]) -> None:
@@ -236,7 +250,9 @@ def parse_options() -> argparse.Namespace:
     add("--servers", default="http://127.0.0.1:8470", help="URLs, separated by commas")
     add("--prefix", default="word2vec/", help="of the variables' names; they are replaced")
     add("--workers", type=positive, default=2)
-    add("--epochs", type=positive, default=5)
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--epochs", type=positive, default=5)
+    length.add_argument("--minutes", type=float, help="train for this long instead")
     add("--width", type=positive, default=64, help="of a word's vector")
     add("--window", type=positive, default=5, help="how many words on each side are context")
     add("--min-count", type=positive, default=5, help="rarer words are dropped")
@@ -247,6 +263,8 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if options.seed < 0 or not options.lr > 0:
         parser.error(f"--seed {options.seed} must be 0 or more, and --lr {options.lr} above 0")
+    if options.minutes is not None and not options.minutes > 0:
+        parser.error(f"--minutes {options.minutes} must be above 0")
     return options
 
 

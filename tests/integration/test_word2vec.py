@@ -68,6 +68,13 @@ def test_two_workers_learn_the_topics(server, corpus):
     assert "zebra is not in the vocabulary" in output
 
 
+def test_minutes_take_the_place_of_epochs(server, corpus):
+    output = finish(start(server.url, corpus, "--minutes", 0.05))
+    seconds = re.search(r"^[\d,]+ words/s for (\S+) s", output, re.MULTILINE)[1]
+    assert float(seconds) >= 3
+    assert "must be above 0" in finish(start(server.url, corpus, "--minutes", 0), status=2)
+
+
 def test_shards_train_to_the_same_bits(start_server, corpus, tmp_path):
     results = []
     for count in (1, 3):
