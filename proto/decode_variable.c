@@ -77,18 +77,10 @@ static td_status decode_value(struct td_message *message, const struct td_place 
 
 static td_status decode_shard(struct td_message *message, const struct td_place *place,
                               const struct td_shape *shape, struct td_shard *shard) {
-    static const char *const fields[] = {"index", "count", "shape", NULL};
-    struct td_place field;
     struct td_shape whole;
     int64_t index;
     int64_t count;
-    TD_TRY(td_message_check_fields(message, place, fields));
-    td_place_enter(&field, place, "index");
-    TD_TRY(td_message_integer(message, &field, &index));
-    td_place_enter(&field, place, "count");
-    TD_TRY(td_message_integer(message, &field, &count));
-    td_place_enter(&field, place, "shape");
-    TD_TRY(td_message_shape(message, &field, false, &whole));
+    TD_TRY(td_message_shard(message, place, &index, &count, &whole));
     return td_shard_init(shard, index, count, &whole, shape, message->error);
 }
 

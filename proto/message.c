@@ -1,5 +1,6 @@
 #include "proto/message.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <sys/param.h>
 
@@ -185,6 +186,22 @@ td_status td_message_shape(struct td_message *message, const struct td_place *pl
     for (int i = 0; i < shape->rank; i++)
         valid &= shape->dims[i] >= (partial ? TD_UNKNOWN : 0);
     return valid ? TD_OK : td_message_refuse(message, place, expected);
+}
+
+td_status td_message_shard(struct td_message *message, const struct td_place *place, int64_t *index,
+                           int64_t *count, struct td_shape *whole) {
+    static const char *const fields[] = {"index", "count", "shape", NULL};
+    struct td_place field;
+    TD_TRY(td_message_check_fields(message, place, fields));
+    td_place_enter(&field, place, "count");
+    TD_TRY(td_message_integer(message, &field, count));
+    td_place_enter(&field, place, "index");
+    TD_TRY(td_message_integer(message, &field, index));
+    if (*index < 0 || *index >= *count)
+        return td_invalid(message->error, "%s = %" PRId64 " is not in [0, %" PRId64 ")", field.name,
+                          *index, *count);
+    td_place_enter(&field, place, "shape");
+    return td_message_shape(message, &field, false, whole);
 }
 
 // A tensor's numbers. A lone non-finite one is a string, which jansson was left to parse.

@@ -63,6 +63,10 @@ TD_MUST_CHECK td_status td_message_integer(struct td_message *message, const str
 TD_MUST_CHECK td_status td_message_shape(struct td_message *message, const struct td_place *place,
                                          bool partial, struct td_shape *shape);
 
+// Reads {"index", "count", "shape"}, where the shape is the whole table's.
+TD_MUST_CHECK td_status td_message_shard(struct td_message *message, const struct td_place *place,
+                                         int64_t *index, int64_t *count, struct td_shape *whole);
+
 // A tensor, lifted or not. One without a dtype is read as `untyped_as` or, if that is TD_NO_DTYPE,
 // left as the operand's literal. Where there is none, the operand stays zeroed.
 TD_MUST_CHECK td_status td_message_tensor(struct td_message *message, const struct td_place *place,

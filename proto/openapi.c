@@ -12,7 +12,7 @@ static const unsigned char fixed_part[] = {
 static const char *const param_schemas[] = {
     [TD_PARAM_TENSOR] = "TensorArgument",
     [TD_PARAM_SCALAR] = "ScalarArgument",
-    [TD_PARAM_VARIABLE] = "Name",
+    [TD_PARAM_VARIABLE] = "VariableArgument",
     [TD_PARAM_LIST] = "ListArgument",
     [TD_PARAM_INDICES] = "IndicesArgument",
     [TD_PARAM_INTEGER] = "IntegerArgument",
@@ -93,10 +93,10 @@ static json_t *responses(const struct td_op *op) {
 }
 
 static json_t *op_path(const struct td_op *op, const char *family) {
-    json_t *parameters =
-        json_pack("[oooo]", reference("parameters", "return"), reference("parameters", "If-Match"),
-                  reference("parameters", "Idempotency-Key"),
-                  reference("parameters", "Idempotency-Sequence"));
+    json_t *parameters = json_pack(
+        "[ooooo]", reference("parameters", "return"), reference("parameters", "If-Match"),
+        reference("parameters", "If-None-Match"), reference("parameters", "Idempotency-Key"),
+        reference("parameters", "Idempotency-Sequence"));
     return json_pack("{s{ss s[s] ss so so so}}", "post", "operationId", op->name, "tags", family,
                      "summary", op->summary, "parameters", parameters, "requestBody",
                      request_body(op), "responses", responses(op));
@@ -143,10 +143,25 @@ static json_t *generated_part(void) {
                      "components", "schemas", schemas);
 }
 
+// The routes with ?name= get every field that they lack from those with the name in the path.
+static bool complete_query_routes(json_t *document) {
+    const json_t *paths = json_object_get(document, "paths");
+    const json_t *by_path = json_object_get(paths, "/v1/variables/{name}");
+    const char *key;
+    json_t *field;
+    json_object_foreach (json_object_get(paths, "/v1/variable"), key, field) {
+        if (json_is_object(field) &&
+            json_object_update_missing(field, json_object_get(by_path, key)) != 0)
+            return false;
+    }
+    return true;
+}
+
 td_status td_describe_openapi(struct td_buffer *out, td_error *error) {
     json_t *document = td_json_load((const char *)fixed_part, sizeof fixed_part);
     json_t *generated = generated_part();
-    if (json_object_update_recursive(document, generated) != 0) {
+    if (json_object_update_recursive(document, generated) != 0 ||
+        !complete_query_routes(document)) {
         json_decref(document);
         document = NULL;
     }

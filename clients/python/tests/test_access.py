@@ -73,7 +73,7 @@ def test_a_path_in_the_url_prefixes_every_request(urls):
     with Proxy(urls[0]) as proxy:
         with pytest.raises(tensord.NotFound):
             tensord.connect(f"{proxy.url}/team%20a/")
-        assert proxy.requests[0].startswith(b"GET /team%20a/v1/variables ")
+        assert proxy.requests[0].startswith(b"GET /team%20a/v1/digest ")
 
 
 @pytest.mark.parametrize(

@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from tensord._connection import Request
 from tensord._decode import Converters, Document, handle_maker, read_json, read_results, read_value
-from tensord._encode import encode_batch, encode_call, encode_put, plain_request, target_of
+from tensord._encode import (
+    encode_batch,
+    encode_call,
+    encode_put,
+    plain_request,
+    target_of,
+    variable_target,
+)
 from tensord._endpoint import Settings
-from tensord._handles import StoredList, Variable
+from tensord._handles import Handle, StoredList, Variable
 from tensord._indexing import slice_arguments, unbroadcast
-from tensord._op import Arguments, Call, IfExists, Op
+from tensord._layout import Layout, PartlyApplied
+from tensord._op import OPS, Arguments, Call, IfExists, Op
 from tensord._ops import Ops
 from tensord._safetensors import MEDIA_TYPE
 from tensord._server import Server, exchange_all
 from tensord._values import Array, TensorList
-from tensord.errors import InvalidArgument
+from tensord.errors import InvalidArgument, NotFound, ShardMismatch
 
-VARIABLES = "/v1/variables"
+Result = TypeVar("Result")
+
+# The kinds of argument in which a string names a variable.
+NAMING_KINDS = frozenset({"tensor", "scalar", "variable", "indices", "integer", "list"})
+MAX_LAYOUTS = 100_000
+MAX_REFRESHES = 8
 
 
 class ClientOps(Ops[Array, Variable, Any]):
@@ -29,9 +42,13 @@ class ClientOps(Ops[Array, Variable, Any]):
 
 
 class Backend:
+    shard_to_read: str | None = "0/1"  # the server's words for a whole variable
+
     def __init__(self, urls: Sequence[str], settings: Settings) -> None:
         self.settings = settings
         self.servers = [Server(url, settings) for url in urls]
+        # The latest that was seen of each name. A list has None.
+        self._layouts: dict[str, Layout | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         urls = [server.url for server in self.servers]
@@ -47,6 +64,10 @@ class Backend:
         request, arrays = encode_call(op, arguments)
         return self.servers[0].exchange(request, arrays, self.read_results)
 
+    def call_once(self, op: str, **arguments: Any) -> Any:
+        """For an op that was worked out from a `Layout`, which takes its variable's place."""
+        return Backend.call(self, OPS[op], arguments)
+
     def call_batch(self, calls: Sequence[Call], converters: Converters) -> list[Any]:
         request, arrays = encode_batch(calls)
         results: list[Any] = self.servers[0].exchange(
@@ -54,23 +75,85 @@ class Backend:
         )
         return results
 
+    def layout(self, variable: Handle[Any] | str) -> Layout | None:
+        """The latest that is known of a variable. The servers are asked only if nothing is."""
+        name = variable if isinstance(variable, str) else variable.name
+        try:
+            return self._layouts[name]
+        except KeyError:
+            # Another client's handle may be for another list of servers.
+            if isinstance(variable, Handle) and variable._backend is self:
+                return self._remember(variable)
+            seen = self.attach(name)
+            return self._layouts.get(name) or self._remember(seen)
+
+    def _remember(self, handle: Handle[Any], shard: Document | None = None) -> Layout | None:
+        layout = None
+        if isinstance(handle, Variable):
+            servers = len(self.servers) if handle.sharded else 0
+            layout = Layout(handle.name, handle.dtype, handle.shape, servers, shard)
+        if len(self._layouts) > MAX_LAYOUTS:
+            self._layouts.clear()
+        self._layouts[handle.name] = layout
+        return layout
+
+    def refreshing(
+        self, prepare: Callable[[], Callable[[], Result]], names: Iterable[str]
+    ) -> Result:
+        """Runs a request that depends on layouts, and starts again if they prove out of date.
+
+        `prepare` works the request out from `layout`, and returns the function that sends it. Its
+        complaints may be due to an old layout too, so they count only after a refresh.
+        """
+        refreshes = 0
+        while True:
+            try:
+                send = prepare()
+            except (ValueError, IndexError, OverflowError):
+                if refreshes:
+                    raise
+            else:
+                try:
+                    return send()
+                except ShardMismatch as error:
+                    if isinstance(error, PartlyApplied) or refreshes == MAX_REFRESHES:
+                        raise
+            refreshes += 1
+            names = sorted(set(names))
+            for name in names:
+                try:
+                    self.attach(name)
+                except NotFound:  # an earlier op of the batch may be about to store it
+                    self._layouts.pop(name, None)
+
     def ask_all(self, request: Request) -> list[Document]:
         return exchange_all([(server, request, ()) for server in self.servers], read_json)
 
     def listings(self, prefix: str) -> list[list[Document]]:
         """What each server holds."""
-        replies = self.ask_all(plain_request("GET", target_of(VARIABLES, None, {"prefix": prefix})))
+        replies = self.ask_all(plain_request("GET", target_of("/v1/variables", {"prefix": prefix})))
         return [reply["variables"] for reply in replies]
 
     def handles(self, prefix: str) -> list[Variable | StoredList]:
-        return [self.handle(description) for description in self.listings(prefix)[0]]
+        descriptions = self.listings(prefix)[0]
+        for description in descriptions:
+            self.check_whole(description["name"], description.get("shard"))
+        return [self.handle(description) for description in descriptions]
 
     def handle(self, description: Document) -> Variable | StoredList:
-        description.pop("shard", None)  # seen alone, a shard is a table of its own rows
-        return handle_maker(description)(self, description["version"])
+        shard = description.pop("shard", None)  # seen alone, a shard is a table of its own rows
+        handle = handle_maker(description)(self, description["version"])
+        self._remember(handle, None if self.shard_to_read else shard)
+        return handle
 
     def attach(self, name: str) -> Variable | StoredList:
-        return self.handle(self._describe(name))
+        description = self._describe(name)
+        self.check_whole(description["name"], description.get("shard"))
+        return self.handle(description)
+
+    def check_whole(self, name: str, shard: Document | None) -> None:
+        """Refuses a table that has been sharded since `connect` checked this one server."""
+        check_position(shard, name, 0, [self.servers[0].url])
 
     def variable(self, name: str) -> Variable:
         handle = self.attach(name)
@@ -91,35 +174,59 @@ class Backend:
         return self.handle(self.servers[0].exchange(request, arrays, read_json))
 
     def delete(self, name: str, if_match: str | None) -> None:
-        self.ask_all(plain_request("DELETE", target_of(VARIABLES, name), if_match=if_match))
+        self.ask_all(plain_request("DELETE", variable_target(name), if_match=if_match))
 
     def read(self, name: str) -> Array | TensorList:
-        return self.servers[0].exchange(_read_request(name), (), read_value)[0]
+        return self.servers[0].exchange(self._read_request(name), (), read_value)[0]
 
     def read_with_etag(self, name: str) -> tuple[Array | TensorList, str]:
-        return self.servers[0].exchange(_read_request(name), (), read_value)
+        return self.servers[0].exchange(self._read_request(name), (), read_value)
 
-    def read_slices(self, variable: Variable, slices: list[slice]) -> Array:
-        output: Array = self.ops.StridedSlice(input=variable, **slice_arguments(slices))
+    def _read_request(self, name: str) -> Request:
+        target = variable_target(name, {"shard": self.shard_to_read})
+        return plain_request("GET", target, accept=MEDIA_TYPE)
+
+    def read_slices(self, layout: Layout, slices: list[slice]) -> Array:
+        output: Array = self.call_once("StridedSlice", input=layout, **slice_arguments(slices))
         return output
 
-    def write_slices(self, variable: Variable, slices: list[slice], value: Array) -> None:
+    def write_slices(self, layout: Layout, slices: list[slice], value: Array) -> None:
         """`value` has the shape of the slices."""
-        self.ops.StridedSliceAssign(**assign_arguments(variable, slices, value))
+        self.call_once("StridedSliceAssign", ref=layout, **assign_arguments(slices, value))
 
 
-def assign_arguments(variable: Variable, slices: list[slice], value: Array) -> Arguments:
-    bounds = slice_arguments(slices)
-    return {"ref": variable, "value": unbroadcast(value), "broadcast": True, **bounds}
+def named_variables(op: Op, arguments: Arguments) -> Iterator[tuple[str, str]]:
+    """Each argument that stands for a stored variable, with that variable's name."""
+    for argument, value in arguments.items():
+        if isinstance(value, Handle):
+            yield argument, value.name
+        elif isinstance(value, str) and op.kinds.get(argument) in NAMING_KINDS:
+            yield argument, value
+
+
+def names_in(calls: Sequence[Call]) -> Iterator[str]:
+    for call in calls:
+        for _, name in named_variables(*call):
+            yield name
+
+
+def check_position(shard: Document | None, what: str, position: int, urls: Sequence[str]) -> None:
+    """Refuses a shard of `what` that belongs elsewhere than at `position` of these servers."""
+    if shard and (shard["index"], shard["count"]) != (position, len(urls)):
+        raise ShardMismatch(
+            f"{urls[position]} holds shard {shard['index']} of {shard['count']} of {what}, but is "
+            f"at position {position} in a list of {len(urls)}: connect to all of the table's "
+            "servers, in their first order"
+        )
+
+
+def assign_arguments(slices: list[slice], value: Array) -> Arguments:
+    return {"value": unbroadcast(value), "broadcast": True, **slice_arguments(slices)}
 
 
 def describe_request(name: str) -> Request:
-    return plain_request("GET", target_of(VARIABLES, name, {"return": "none"}))
+    return plain_request("GET", variable_target(name, {"return": "none"}))
 
 
 def put_target(name: str, if_exists: IfExists) -> str:
-    return target_of(VARIABLES, name, {"return": "none", "if_exists": if_exists})
-
-
-def _read_request(name: str) -> Request:
-    return plain_request("GET", target_of(VARIABLES, name), accept=MEDIA_TYPE)
+    return variable_target(name, {"return": "none", "if_exists": if_exists})

@@ -16,6 +16,7 @@ from tensord._encode import plain_request
 from tensord._endpoint import Settings
 from tensord._environment import token_or_default
 from tensord._handles import Handle, StoredList, Variable
+from tensord._lone_shard import LoneShard
 from tensord._op import Arguments, IfExists
 from tensord._progress import Progress
 from tensord._shards import Shards
@@ -51,11 +52,12 @@ def connect(
     if not urls:
         raise InvalidArgument("url is an empty list, expected at least one server")
     settings = Settings(token_or_default(token), ca_file, timeout, retry_timeout, wait)
-    backend = Shards(urls, settings) if len(urls) > 1 else Backend(urls, settings)
+    kind = Shards if len(urls) > 1 else Backend if check_shards else LoneShard
+    backend = kind(urls, settings)
     for server in backend.servers:
         server.await_listening(min(wait, retry_timeout))
     if check_shards:
-        _shard_checks.survey(backend, "")
+        _shard_checks.check_servers(backend)
     return Client(backend)
 
 
@@ -177,7 +179,8 @@ class Client:
         """Streams everything whose name starts with `prefix` into a safetensors file.
 
         Tables are written whole, however they are sharded. `path` is replaced only by a complete
-        file. `progress` is True for a bar, or a function of the bytes done and their total.
+        file, and a `prefix` that matches nothing raises NotFound. `progress` is True for a bar, or
+        a function of the bytes done and their total.
         """
         _transfer.export(self._backend, path, prefix, progress)
 

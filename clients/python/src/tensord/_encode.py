@@ -17,6 +17,7 @@ from numpy import ascontiguousarray, ndarray
 from tensord._cache import Cache
 from tensord._connection import Request
 from tensord._handles import Handle, Variable
+from tensord._layout import Layout, Reference
 from tensord._op import Arguments, Call, Op
 from tensord._safetensors import MEDIA_TYPE, Entry, write_header
 from tensord._values import CODES, Array, TensorList, as_array, as_dtype, as_tied, is_literal
@@ -73,11 +74,14 @@ def plain_request(
     return Request(method.encode(), target.encode(), tail, writes)
 
 
-def target_of(path: str, name: str | None = None, query: Mapping[str, str | None] = {}) -> str:
-    if name is not None:
-        path += "/" + quote(name, safe="", errors="surrogatepass")
-    given = {key: value for key, value in query.items() if value}
-    return f"{path}?{urlencode(given, quote_via=quote)}" if given else path
+def target_of(path: str, query: Mapping[str, str | None]) -> str:
+    given = {key: value for key, value in query.items() if value is not None}
+    return f"{path}?{urlencode(given, quote_via=quote, errors='surrogatepass')}"
+
+
+def variable_target(name: str, query: Mapping[str, str | None] = {}) -> str:
+    """The name goes in the query, because a proxy may decode a path and merge its slashes."""
+    return target_of("/v1/variable", {"name": name, **query})
 
 
 def add_arguments(arguments: Arguments, outline: Outline, arrays: list[Array]) -> None:
@@ -90,6 +94,10 @@ def add_arguments(arguments: Arguments, outline: Outline, arrays: list[Array]) -
             outline += (name, quote_json(value.name))
         elif kind is int or (kind is float and isfinite(value)):
             outline += (name, repr(value))
+        elif kind is Reference:
+            outline += (name, value)
+        elif kind is Layout:
+            outline += (name, value.references[0])
         elif isinstance(value, TensorList):
             text = _lift_list(f"{name}.", value, outline, arrays)
             outline += (name, text)

@@ -7,12 +7,16 @@ it selects, along the axes up to the last that it does not take whole.
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensord._layout import Layout
 from tensord._values import Array, Shape
+from tensord.errors import InvalidArgument
 
 if TYPE_CHECKING:
     from tensord._backend import Backend
@@ -35,31 +39,53 @@ class Points:
 
 
 def read(backend: Backend, variable: Variable, index: Any) -> Any:
-    if not variable.shape:
-        return variable.read()[index].copy()
-    items = _items(index)
-    selection = _select(variable.shape, items)
-    if isinstance(selection, Slices):
-        result = backend.read_slices(variable, selection.slices)
-        if result.shape != selection.sliced_shape:  # it has been replaced since the handle was made
-            return backend.variable(variable.name)[index]
-        result.resize(selection.shape, refcheck=False)  # unlike a view, this keeps its ownership
-    elif len(selection.coordinates) == 1:
-        result = backend.ops.Gather(params=variable, indices=selection.coordinates[0])
-    else:
-        result = backend.ops.GatherNd(params=variable, indices=np.stack(selection.coordinates, -1))
-    return result if result.shape or any(item is ... for item in items) else result[()]
+    return backend.refreshing(lambda: _prepare_read(backend, variable, index), [variable.name])
 
 
 def write(backend: Backend, variable: Variable, index: Any, value: Any) -> None:
-    if not variable.shape:
-        scalar = np.empty((), variable.dtype)
+    backend.refreshing(lambda: _prepare_write(backend, variable, index, value), [variable.name])
+
+
+def _layout(backend: Backend, variable: Variable) -> Layout:
+    layout = backend.layout(variable)
+    if layout is None:
+        raise InvalidArgument(f"{variable.name} is now a list, expected a tensor")
+    return layout
+
+
+def _prepare_read(backend: Backend, variable: Variable, index: Any) -> Callable[[], Any]:
+    layout = _layout(backend, variable)
+    if not layout.shape:
+        return lambda: variable.read()[index].copy()
+    items = _items(index)
+    selection = _select(layout.shape, items)
+
+    def send() -> Any:
+        if isinstance(selection, Slices):
+            result = backend.read_slices(layout, selection.slices)
+            result.resize(selection.shape, refcheck=False)  # unlike a view, this keeps ownership
+        elif len(selection.coordinates) == 1:
+            result = backend.call_once("Gather", params=layout, indices=selection.coordinates[0])
+        else:
+            indices = np.stack(selection.coordinates, -1)
+            result = backend.call_once("GatherNd", params=layout, indices=indices)
+        return result if result.shape or any(item is ... for item in items) else result[()]
+
+    return send
+
+
+def _prepare_write(
+    backend: Backend, variable: Variable, index: Any, value: Any
+) -> Callable[[], object]:
+    layout = _layout(backend, variable)
+    if not layout.shape:
+        scalar = np.empty((), layout.dtype)
         scalar[index] = value
-        if scalar[index].size:
-            backend.ops.Assign(ref=variable, value=scalar)
-        return
-    selection = _select(variable.shape, _items(index))
-    value = np.asarray(value, variable.dtype)
+        if not scalar[index].size:
+            return lambda: None
+        return partial(backend.call_once, "Assign", ref=layout, value=scalar)
+    selection = _select(layout.shape, _items(index))
+    value = np.asarray(value, layout.dtype)
     while value.ndim > len(selection.shape) and len(value) == 1:
         value = value[0, ...]
     try:
@@ -68,14 +94,22 @@ def write(backend: Backend, variable: Variable, index: Any, value: Any) -> None:
         shapes = f"{value.shape} into shape {selection.shape}"
         raise ValueError(f"could not broadcast value from shape {shapes}") from None
     if isinstance(selection, Slices):
-        backend.write_slices(variable, selection.slices, full.reshape(selection.sliced_shape))
-    elif len(selection.coordinates) == 1:
-        updates = full if value.ndim else value
-        backend.ops.ScatterUpdate(ref=variable, indices=selection.coordinates[0], updates=updates)
+        sliced = full.reshape(selection.sliced_shape)
+        return partial(backend.write_slices, layout, selection.slices, sliced)
+    if len(selection.coordinates) == 1:
+        op, indices, updates = (
+            "ScatterUpdate",
+            selection.coordinates[0],
+            full if value.ndim else value,
+        )
     else:
         # The op takes a list of positions, never a bare one.
-        indices = np.stack(selection.coordinates, -1)[None]
-        backend.ops.ScatterNdUpdate(ref=variable, indices=indices, updates=full[None])
+        op, indices, updates = (
+            "ScatterNdUpdate",
+            np.stack(selection.coordinates, -1)[None],
+            full[None],
+        )
+    return partial(backend.call_once, op, ref=layout, indices=indices, updates=updates)
 
 
 def slice_arguments(slices: list[slice]) -> dict[str, Any]:

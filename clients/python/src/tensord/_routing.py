@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensord._handles import Variable
+from tensord._layout import Layout
 from tensord._op import OPS, Arguments, Call, Op
 from tensord._values import Array, Shape, as_array, as_tied, is_literal
 from tensord.errors import InvalidArgument, UnsupportedOnShards
@@ -25,7 +26,7 @@ def first(results: Sequence[Any]) -> Any:
     return results[0]
 
 
-def plan(op: Op, arguments: Arguments, sharded: Mapping[str, Variable], count: int) -> Plan:
+def plan(op: Op, arguments: Arguments, sharded: Mapping[str, Layout], count: int) -> Plan:
     """`sharded` holds those of the arguments that are sharded tables."""
     some = next(iter(sharded.values()))
     planner = _planner(op.name)
@@ -73,7 +74,7 @@ class _Split:
     """One op's arguments, with checked access to them."""
 
     def __init__(
-        self, op: Op, arguments: Arguments, sharded: Mapping[str, Variable], count: int
+        self, op: Op, arguments: Arguments, sharded: Mapping[str, Layout], count: int
     ) -> None:
         self.op, self.arguments, self.sharded, self.count = op, arguments, sharded, count
         table_names, self.values_name = _roles(op)
@@ -149,7 +150,8 @@ class _Split:
         )
 
     def calls(self, **parts: Sequence[Any]) -> list[Call]:
-        """The op for each server, with its own part of some arguments."""
+        """The op for each server, with its own shards, and its own part of some arguments."""
+        parts |= {name: layout.references for name, layout in self.sharded.items()}
         return [
             (self.op, self.arguments | {name: part[server] for name, part in parts.items()})
             for server in range(self.count)
@@ -170,7 +172,7 @@ def _assemble(split: _Split, rows: _Rows, results: Sequence[Array]) -> Array:
 def _gather(split: _Split) -> Plan:
     if split.op.name == "GatherV2":
         axis = split.integers("axis").tolist() if "axis" in split.arguments else 0
-        if axis not in (0, -split.table.ndim) or split.arguments.get("batch_dims"):
+        if axis not in (0, -len(split.table.shape)) or split.arguments.get("batch_dims"):
             raise UnsupportedOnShards("on a sharded table, axis and batch_dims must be 0")
     rows = split.rows()
     return Plan(split.calls(indices=rows.local), lambda results: _assemble(split, rows, results))

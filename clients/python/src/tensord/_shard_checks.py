@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from tensord._backend import Backend
+from tensord._backend import Backend, check_position
 from tensord._decode import Document
+from tensord._encode import plain_request
 from tensord._server import Backoff
 from tensord.errors import ShardMismatch
 
@@ -12,7 +13,26 @@ from tensord.errors import ShardMismatch
 Holdings: TypeAlias = dict[str, Sequence[Document | None]]
 
 
-def survey(backend: Backend, prefix: str) -> dict[str, list[Document]]:
+def check_servers(backend: Backend) -> None:
+    """Compares the servers' digests. Variables are listed only to name the one that is at fault."""
+    urls = [server.url for server in backend.servers]
+    backoff = Backoff(backend.settings.wait)
+    while True:
+        digests = backend.ask_all(plain_request("GET", "/v1/digest"))
+        for position, digest in enumerate(digests):
+            check_position(digest.get("shard"), "its tables", position, urls)
+        is_mixed = any(digest["shards"] and "shard" not in digest for digest in digests)
+        if not is_mixed and len({digest["digest"] for digest in digests}) == 1:
+            return
+        # Another client may be creating or deleting a table.
+        if is_mixed or not backoff.wait():
+            survey(backend, "", backoff)
+            return
+
+
+def survey(
+    backend: Backend, prefix: str, backoff: Backoff | None = None
+) -> dict[str, list[Document]]:
     """Everything whose name starts with `prefix`, checked."""
 
     def look() -> Holdings:
@@ -23,17 +43,20 @@ def survey(backend: Backend, prefix: str) -> dict[str, list[Document]]:
         names = sorted(set().union(*listings))
         return {name: [listing.get(name) for listing in listings] for name in names}
 
-    return settle(backend, look)
+    return settle(backend, look, backoff)
 
 
-def settle(backend: Backend, look: Callable[[], Holdings]) -> dict[str, list[Document]]:
+def settle(
+    backend: Backend, look: Callable[[], Holdings], backoff: Backoff | None = None
+) -> dict[str, list[Document]]:
     """Looks again while servers disagree in a way that another client's work in progress could."""
     urls = [server.url for server in backend.servers]
-    backoff = Backoff(backend.settings.wait)
+    backoff = backoff or Backoff(backend.settings.wait)
     while True:
         holdings = look()
         for name, parts in holdings.items():
-            _check_positions(name, parts, urls)
+            for position, part in enumerate(parts):
+                check_position(part and part.get("shard"), name, position, urls)
         problems = (_disagreement(name, parts, urls) for name, parts in holdings.items())
         problem = next(filter(None, problems), None)
         if problem is None:
@@ -49,17 +72,6 @@ def signature(description: Document) -> str:
     shard = description.get("shard")
     kind = "a shard of " if shard else ""
     return f"{kind}{description['dtype']}{(shard or description)['shape']}"
-
-
-def _check_positions(name: str, parts: Sequence[Document | None], urls: list[str]) -> None:
-    for position, (url, part) in enumerate(zip(urls, parts, strict=True)):
-        shard = part and part.get("shard")
-        if shard and (shard["index"], shard["count"]) != (position, len(urls)):
-            raise ShardMismatch(
-                f"{url} holds shard {shard['index']} of {shard['count']} of {name}, but is at "
-                f"position {position} in a list of {len(urls)}: give all of the table's servers, "
-                "in their first order"
-            )
 
 
 def _disagreement(name: str, parts: Sequence[Document | None], urls: list[str]) -> str | None:

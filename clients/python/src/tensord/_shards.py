@@ -2,19 +2,28 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensord import _routing, _shard_checks
-from tensord._backend import VARIABLES, Backend, assign_arguments, describe_request, put_target
-from tensord._connection import Request
-from tensord._decode import Converters, Document, convert, handle_maker, read_json
-from tensord._encode import encode_batch, encode_call, encode_put, plain_request, target_of
+from tensord._backend import (
+    Backend,
+    assign_arguments,
+    describe_request,
+    named_variables,
+    names_in,
+    put_target,
+)
+from tensord._connection import Connection, Request
+from tensord._decode import Converters, Document, convert, handle_maker, read_json, read_results
+from tensord._encode import encode_batch, encode_call, encode_put, plain_request, variable_target
 from tensord._endpoint import Settings
-from tensord._handles import Handle, StoredList, Variable
+from tensord._handles import StoredList, Variable
 from tensord._indexing import WHOLE, as_slice, slice_arguments
+from tensord._layout import Layout, PartlyApplied
 from tensord._op import OPS, Arguments, Call, IfExists, Op
 from tensord._routing import Plan, first
 from tensord._server import exchange_all
@@ -27,26 +36,31 @@ from tensord.errors import (
     UnsupportedOnShards,
 )
 
-# The kinds of argument in which a string names a variable.
-NAMING_KINDS = frozenset({"tensor", "scalar", "variable", "indices", "integer", "list"})
-MAX_KNOWN = 100_000
-
 
 class Shards(Backend):
     def __init__(self, urls: Sequence[str], settings: Settings) -> None:
         super().__init__(urls, settings)
         if len({server.url for server in self.servers}) < len(urls):
             raise ShardMismatch(f"a server is listed twice in {', '.join(urls)}")
-        # For ops that are given names, not handles.
-        self._known: dict[str, Variable | StoredList] = {}
 
     def call(self, op: Op, arguments: Arguments) -> Any:
+        return self.refreshing(lambda: self._prepare(op, arguments), names_in([(op, arguments)]))
+
+    def call_once(self, op: str, **arguments: Any) -> Any:
+        return self._prepare(OPS[op], arguments)()
+
+    def _prepare(self, op: Op, arguments: Arguments) -> Callable[[], Any]:
         calls, join = self._plan(op, arguments)
         if join is first and not op.writes and arguments.get("store_as") is None:
-            return super().call(op, arguments)
-        return join(self._run([encode_call(*call) for call in calls]))
+            return lambda: Backend.call(self, op, arguments)
+        return lambda: join(self._run(enumerate(encode_call(*call) for call in calls)))
 
     def call_batch(self, calls: Sequence[Call], converters: Converters) -> list[Any]:
+        return self.refreshing(lambda: self._prepare_batch(calls, converters), names_in(calls))
+
+    def _prepare_batch(
+        self, calls: Sequence[Call], converters: Converters
+    ) -> Callable[[], list[Any]]:
         plans = []
         stored: set[str] = set()
         for position, (op, arguments) in enumerate(calls):
@@ -56,42 +70,56 @@ class Shards(Backend):
                 raise type(error)(f"ops[{position}]: {error}") from None
             if arguments.get("store_as"):
                 stored.add(arguments["store_as"])
-        by_server = zip(*(plan.calls for plan in plans), strict=True)
-        by_op = zip(*self._run([encode_batch(own) for own in by_server]), strict=True)
-        joined = (plan.join(results) for plan, results in zip(plans, by_op, strict=True))
-        return list(convert(enumerate(joined), converters))
 
-    def _run(self, requests: Sequence[tuple[Request, list[Array]]]) -> list[Any]:
-        pairs = zip(self.servers, requests, strict=True)
-        return exchange_all([(server, *request) for server, request in pairs], self.read_results)
+        def send() -> list[Any]:
+            by_server = zip(*(plan.calls for plan in plans), strict=True)
+            by_op = zip(*self._run(enumerate(map(encode_batch, by_server))), strict=True)
+            joined = (plan.join(results) for plan, results in zip(plans, by_op, strict=True))
+            return list(convert(enumerate(joined), converters))
 
-    def _plan(self, op: Op, arguments: Arguments, stored: Any = ()) -> Plan:
+        return send
+
+    def _run(self, requests: Iterable[tuple[int, tuple[Request, list[Array]]]]) -> list[Any]:
+        """Takes each request with the index of its server."""
+        exchanges = [(self.servers[index], *request) for index, request in requests]
+        accepted = False
+
+        def read(connection: Connection) -> Any:
+            nonlocal accepted
+            accepted = True
+            return read_results(self, connection)
+
+        try:
+            return exchange_all(exchanges, read)
+        except ShardMismatch as error:
+            if not (accepted and exchanges[0][1].writes):
+                raise
+            raise PartlyApplied(
+                f"{error}. A table was replaced on only some servers, so this write was not sent "
+                "again. Once the replacement has finished, repeat the write if the new table "
+                'needs it; if it never finishes, create the table again with if_exists="replace"'
+            ) from None
+
+    def _plan(self, op: Op, arguments: Arguments, stored: Container[str] = ()) -> Plan:
         """`stored` names what earlier ops of the batch will have made, which is replicated."""
         arguments = {name: value for name, value in arguments.items() if value is not None}
         _refuse_etags(arguments.get("if_match") is not None)
-        sharded = {}
-        for name, value in arguments.items():
-            if isinstance(value, Handle) and value._backend is not self:
-                value = value.name  # its client may have another list of servers
-            if (
-                isinstance(value, str)
-                and op.kinds.get(name) in NAMING_KINDS
-                and value not in stored
-            ):
-                value = self._known[value] if value in self._known else self.attach(value)
-            if isinstance(value, Variable) and value.sharded:
-                sharded[name] = value
+        layouts: dict[str, Layout | None] = {
+            argument: value for argument, value in arguments.items() if type(value) is Layout
+        }
+        for argument, name in named_variables(op, arguments):
+            if name not in stored:
+                layouts[argument] = self.layout(arguments[argument])
+        sharded = {name: layout for name, layout in layouts.items() if layout and layout.servers}
         if sharded:
             return _routing.plan(op, arguments, sharded, len(self.servers))
         if "store_as" in arguments:
-            self._known.pop(arguments["store_as"], None)
+            self._layouts.pop(arguments["store_as"], None)
         return Plan([(op, arguments)] * len(self.servers), first)
 
     def handle(self, description: Document) -> Variable | StoredList:
-        if len(self._known) > MAX_KNOWN:
-            self._known.clear()
         handle = handle_maker(description)(self, description["version"])
-        self._known[handle.name] = handle
+        self._remember(handle)
         return handle
 
     def _newest(self, parts: list[Document]) -> Variable | StoredList:
@@ -149,8 +177,8 @@ class Shards(Backend):
 
     def delete(self, name: str, if_match: str | None) -> None:
         _refuse_etags(if_match is not None)
-        self._known.pop(name, None)
-        if not any(self._ask_each(plain_request("DELETE", target_of(VARIABLES, name)))):
+        self._layouts.pop(name, None)
+        if not any(self._ask_each(plain_request("DELETE", variable_target(name)))):
             raise NotFound(f"there is no variable named {name!r} on any of the servers")
 
     def etag(self, name: str) -> str:
@@ -160,44 +188,48 @@ class Shards(Backend):
         raise _no_etags()
 
     def read(self, name: str) -> Array | TensorList:
-        handle = self.attach(name)
-        if isinstance(handle, Variable) and handle.sharded:
-            return self.read_slices(handle, [WHOLE] * handle.ndim)
-        return super().read(name)
+        def prepare() -> Callable[[], Array | TensorList]:
+            layout = self.layout(name)
+            if layout and layout.servers:
+                return partial(self.read_slices, layout, [WHOLE] * len(layout.shape))
+            return partial(Backend.read, self, name)
 
-    def read_slices(self, variable: Variable, slices: list[slice]) -> Array:
-        if not variable.sharded:
-            return super().read_slices(variable, slices)
-        shape = [len(range(size)[part]) for size, part in zip(variable.shape, slices, strict=True)]
-        parts = list(self._deal_slices(variable, slices))
+        self.attach(name)  # checks that every server has it
+        return self.refreshing(prepare, [name])
+
+    def read_slices(self, layout: Layout, slices: list[slice]) -> Array:
+        if not layout.servers:
+            return super().read_slices(layout, slices)
+        shape = [len(range(size)[part]) for size, part in zip(layout.shape, slices, strict=True)]
+        parts = list(self._deal_slices(layout, slices))
         op = OPS["StridedSlice"]
-        exchanges = [
-            (self.servers[index], *encode_call(op, {"input": variable, **slice_arguments(own)}))
+        results = self._run(
+            (index, encode_call(op, {"input": layout.references[index], **slice_arguments(own)}))
             for index, own, _ in parts
-        ]
-        output = np.empty(shape, variable.dtype)
-        results: list[Any] = exchange_all(exchanges, self.read_results)
+        )
+        output = np.empty(shape, layout.dtype)
         for _, _, place in reversed(parts):
             output[place] = results.pop()
         return output
 
-    def write_slices(self, variable: Variable, slices: list[slice], value: Array) -> None:
-        if not variable.sharded:
-            return super().write_slices(variable, slices, value)
-        op = OPS["StridedSliceAssign"]
-        exchanges = [
-            (self.servers[index], *encode_call(op, assign_arguments(variable, own, value[place])))
-            for index, own, place in self._deal_slices(variable, slices)
-        ]
-        exchange_all(exchanges, self.read_results)
+    def write_slices(self, layout: Layout, slices: list[slice], value: Array) -> None:
+        if not layout.servers:
+            return super().write_slices(layout, slices, value)
+        requests = []
+        for index, own, place in self._deal_slices(layout, slices):
+            arguments = {"ref": layout.references[index], **assign_arguments(own, value[place])}
+            requests.append((index, encode_call(OPS["StridedSliceAssign"], arguments)))
+        self._run(requests)
         return None
 
     def _deal_slices(
-        self, variable: Variable, slices: list[slice]
+        self, layout: Layout, slices: list[slice]
     ) -> Iterator[tuple[int, list[slice], slice]]:
         """For each server with rows in the slices: its index, its slices, and those rows' place."""
         count = len(self.servers)
-        rows = range(variable.shape[0])[slices[0]]
+        rows = range(layout.shape[0])[slices[0]]
+        if not rows:  # one server is still asked, since the table may have grown
+            yield 0, [slice(0, 0), *slices[1:]], WHOLE
         period = count // math.gcd(rows.step, count)
         for start in range(min(period, len(rows))):
             own = rows[start::period]

@@ -12,22 +12,30 @@ import numpy as np
 
 from tensord import _shard_checks
 from tensord._backend import Backend
-from tensord._connection import Connection, ConnectionLost, Stream
+from tensord._connection import Connection, ConnectionLost, Request, Stream
 from tensord._decode import Document, read_entries, read_json, read_start
 from tensord._encode import plain_request, target_of
 from tensord._handles import StoredList, Variable
 from tensord._op import IfExists
 from tensord._progress import Progress, Report, reporter
 from tensord._safetensors import MEDIA_TYPE, Entry, parse_header, read_header, write_header
-from tensord._server import Backoff, exchange_all
+from tensord._server import Backoff, Server, exchange_all
 from tensord._values import Array, raw_bytes
-from tensord.errors import AlreadyExists, InvalidArgument, ShardMismatch, Unavailable
+from tensord.errors import (
+    AlreadyExists,
+    InvalidArgument,
+    NotFound,
+    ShardMismatch,
+    TensordError,
+    Unavailable,
+)
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
 CHUNK = 4 << 20
 # Metadata: the server's description of lists and shards, and the client's of replicated tensors.
 SERVER_KEY, REPLICATED_KEY = "tensord", "tensord.replicated"
+DIFFERENT = "the servers hold different variables, so they cannot be exported"
 
 
 def export(backend: Backend, path: FilePath, prefix: str, progress: Progress) -> None:
@@ -48,17 +56,16 @@ def export(backend: Backend, path: FilePath, prefix: str, progress: Progress) ->
 
 def _download(backend: Backend, prefix: str, file: BinaryIO, report: Report) -> None:
     """An export is of one moment, so one that breaks off starts again."""
-    target = target_of("/v1/export", None, {"prefix": prefix})
+    target = target_of("/v1/export", {"prefix": prefix})
     request = plain_request("GET", target, accept=MEDIA_TYPE)
     servers, backoff = backend.servers, None
     while True:
         connections = [server.take() for server in servers]
         try:
-            for connection in connections:
-                connection.send(request, ())
-            for server, connection in zip(servers, connections, strict=True):
-                server.finish(connection, request, (), lambda _: None, keep=True)
-            total, chunks = _copied(connections[0]) if len(servers) == 1 else _merged(connections)
+            _start_exports(servers, connections, request)
+            total, chunks = (
+                _copied(backend, connections[0]) if len(servers) == 1 else _merged(connections)
+            )
             for chunk in chunks:
                 file.write(raw_bytes(chunk))
                 report(file.tell(), total)
@@ -74,15 +81,34 @@ def _download(backend: Backend, prefix: str, file: BinaryIO, report: Report) -> 
                 connection.close()
 
 
+def _start_exports(servers: list[Server], connections: list[Connection], request: Request) -> None:
+    """Reads the head of each reply. A connection whose request is refused leaves `connections`."""
+    for connection in connections:
+        connection.send(request, ())
+    empty: list[NotFound] = []
+    for server, connection in zip(servers, list(connections), strict=True):
+        try:
+            server.finish(connection, request, (), lambda _: None, keep=True)
+        except TensordError as error:
+            connections.remove(connection)  # it may be back in the pool, for another thread
+            if not isinstance(error, NotFound):
+                raise
+            empty.append(error)
+    if empty:
+        raise ShardMismatch(DIFFERENT) if connections else empty[0]
+
+
 def _read_chunks(connection: Connection, size: int) -> Iterator[Array]:
     for start in range(0, size, CHUNK):
         length = min(CHUNK, size - start)
         yield connection.read_array((length,), np.dtype(np.uint8), length)
 
 
-def _copied(connection: Connection) -> tuple[int, Iterator[Array | bytes]]:
-    header, entries, _ = read_start(connection)  # a proxy may have dropped the Content-Length
-    size = sum(entry.size for entry in entries)
+def _copied(backend: Backend, connection: Connection) -> tuple[int, Iterator[Array | bytes]]:
+    header, entries, metadata = read_start(connection)
+    for name, shard in _described(metadata, "shards").items():
+        backend.check_whole(name, shard)
+    size = sum(entry.size for entry in entries)  # a proxy may have dropped the Content-Length
     return len(header) + size, itertools.chain([header], _read_chunks(connection, size))
 
 
@@ -92,7 +118,7 @@ def _merged(connections: list[Connection]) -> tuple[int, Iterator[Array | bytes]
     wholes = [_whole_entries(*header, index, len(headers)) for index, header in enumerate(headers)]
     entries, tables = wholes[0]
     if any(whole != wholes[0] for whole in wholes):
-        raise ShardMismatch("the servers hold different variables, so they cannot be exported")
+        raise ShardMismatch(DIFFERENT)
     metadata = headers[0][1]
     lists = _described(metadata, "lists")
     metadata = _with_description(metadata, lists=lists)
@@ -164,7 +190,7 @@ def _with_description(metadata: dict[str, str], **kinds: Document) -> dict[str, 
 def load(
     backend: Backend, path: FilePath, if_exists: IfExists, progress: Progress
 ) -> list[Variable | StoredList]:
-    target = target_of("/v1/import", None, {"if_exists": if_exists})
+    target = target_of("/v1/import", {"if_exists": if_exists})
     count = len(backend.servers)
     with open(path, "rb") as file:
         source = _Source(file, reporter(progress, "load"))
