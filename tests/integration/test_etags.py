@@ -1,8 +1,8 @@
-"""ETag, and changes made conditional with If-Match."""
+"""ETag, and requests made conditional with If-Match or If-None-Match."""
 
 import numpy as np
 import pytest
-from support import assert_same
+from support import SAFETENSORS, assert_same
 
 ONE = np.float32([1])
 CHANGES = {
@@ -67,3 +67,73 @@ def test_a_batch_refuses_if_match_rather_than_ignore_it(client):
     ops = [{"op": "AssignAdd", "ref": "w", "value": [1]}]
     assert "If-Match" in client.batch(ops, {"If-Match": '"something"'}).error(400)
     assert_same(client.read("w"), ONE)
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_if_none_match_refuses_a_change_to_what_it_lists(client, change):
+    client.create(w=ONE, other=ONE)
+    before, current = client.state(), etag(client)
+    for listed in ("*", current, f"W/{current}", f'"other", {current}'):
+        change(client, {"If-None-Match": listed}).error(412, "failed_precondition")
+    change(client, {"If-Match": current, "If-None-Match": current}).error(412)
+    assert_same(client.state(), before)
+    change(client, {"If-None-Match": '"other", "*"'}).ok()
+    assert etag(client) != current
+
+
+@pytest.mark.parametrize("change", ["put", "store_as"])
+def test_if_none_match_with_a_star_only_creates_and_can_be_retried(client, change):
+    client.create(other=ONE)
+    headers = {"If-None-Match": "*", "Idempotency-Key": "k"}
+    CHANGES[change](client, headers).ok()
+    assert CHANGES[change](client, headers).headers["Idempotent-Replay"] == "true"
+    CHANGES[change](client, {"Idempotency-Key": "k"}).error(409, "conflict")
+    CHANGES[change](client, {"If-None-Match": "*"}).error(412)
+    assert client.get("w").ok()["version"] == 1
+
+
+def test_if_none_match_is_refused_where_it_has_no_one_variable(client):
+    client.create(w=ONE)
+    headers, file = {"If-None-Match": "*"}, client.request("GET", "/v1/export").body
+    for reply in (
+        client.batch([{"op": "AssignAdd", "ref": "w", "value": [1]}], headers),
+        client.request("POST", "/v1/import?if_exists=replace", file, headers),
+    ):
+        assert "If-None-Match" in reply.error(400)
+    assert client.get("w").ok()["version"] == 1
+
+
+@pytest.mark.parametrize("method", ["GET", "HEAD"])
+@pytest.mark.parametrize("size", [1, 100_000])
+def test_a_read_of_what_the_client_has_is_304(wire_client, method, size):
+    def read(listed, name="w"):
+        return wire_client.request(method, f"/v1/variables/{name}", None, {"If-None-Match": listed})
+
+    wire_client.create(w=np.zeros(size, "f4"))
+    full = read('"other"')
+    current = full.headers["ETag"]
+    assert (full.status, full.headers["Vary"]) == (200, "Accept")
+    for listed in ("*", current, f'"other", W/{current}'):
+        reply = read(listed)
+        assert (reply.status, reply.body) == (304, b"")
+        for header in ("ETag", "Vary", "Cache-Control", "Content-Length"):
+            assert reply.headers[header] == full.headers[header]
+    assert read("*", "missing").status == 404
+    wire_client.op("ScatterAdd", ref="w", indices=[0], updates=1).ok()
+    assert read(current).status == 200
+
+
+def test_a_list_header_may_take_several_lines(client):
+    def get(header, *values):
+        client.connection.putrequest("GET", "/v1/variables/w")
+        for value in values:
+            client.connection.putheader(header, value)
+        client.connection.endheaders()
+        with client.connection.getresponse() as response:
+            response.read()
+            return response
+
+    client.create(w=ONE)
+    assert get("If-None-Match", '"other"', etag(client), '"third"').status == 304
+    assert get("If-Match", '"other"', etag(client)).status == 200
+    assert get("Accept", "text/html", SAFETENSORS).headers["Content-Type"] == SAFETENSORS

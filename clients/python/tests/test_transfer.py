@@ -152,6 +152,27 @@ def test_a_failed_export_leaves_the_old_file(urls, tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
+def test_a_prefix_that_matches_nothing_fails_and_leaves_the_old_file(either, tmp_path):
+    either.create("model/w", np.arange(6))
+    (tmp_path / "out").write_text("old")
+    with pytest.raises(tensord.NotFound, match="modle/"):
+        either.export(tmp_path / "out", prefix="modle/")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert either["model/w"][5] == 5
+
+
+def test_an_export_of_only_some_shards_fails_and_leaves_the_old_file(urls, tmp_path):
+    single, cluster = tensord.connect(urls[0]), tensord.connect(urls[:2])
+    cluster.create("t", np.arange(6))
+    (tmp_path / "out").write_text("old")
+    with pytest.raises(tensord.ShardMismatch, match="shard 0 of 2 of t"):
+        single.export(tmp_path / "out")
+    tensord.connect(urls[0], check_shards=False).delete("t")
+    with pytest.raises(tensord.ShardMismatch, match="different variables"):
+        cluster.export(tmp_path / "out", prefix="t")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
 def test_export_replaces_only_regular_files(client, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for path in (tmp_path, tmp_path / "pipe"):
