@@ -44,15 +44,15 @@ enum { TD_VECTOR_BYTES = 16 };
 // Copies a constant number of bytes, at most a vector's, in one load and one store. A compiler may
 // split a memcpy into narrower moves, and a vector load of what those stored waits for the cache.
 TD_TEMPLATE void td_copy_vector(void *to, const void *from, size_t bytes) {
-    typedef TD_VECTOR(uint32_t, TD_VECTOR_BYTES / 4) whole;
-    typedef TD_VECTOR(uint32_t, TD_VECTOR_BYTES / 8) half;
-    typedef TD_VECTOR(uint32_t, 4) smallest;
-    if (bytes == sizeof(whole))
-        *(whole *)to = *(const whole *)from;
-    else if (bytes == sizeof(smallest))
-        *(smallest *)to = *(const smallest *)from;
-    else if (bytes == sizeof(half) && bytes > sizeof(smallest))
-        *(half *)to = *(const half *)from;
+    typedef TD_VECTOR(uint32_t, 16) bytes64;
+    typedef TD_VECTOR(uint32_t, 8) bytes32;
+    typedef TD_VECTOR(uint32_t, 4) bytes16;
+    if (bytes == 64)
+        *(bytes64 *)to = *(const bytes64 *)from;
+    else if (bytes == 32)
+        *(bytes32 *)to = *(const bytes32 *)from;
+    else if (bytes == 16)
+        *(bytes16 *)to = *(const bytes16 *)from;
     else
         memcpy(to, from, bytes);
 }

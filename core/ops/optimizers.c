@@ -34,7 +34,7 @@ TD_FLOAT_RULE(rms_prop, (var, ms, mom), (lr, rho, momentum, epsilon, use_locking
     x.var -= x.mom;
 });
 
-#define CORRECT_BIAS k.lr = k.lr * SQRT(1 - k.power2) / (1 - k.power1)
+#define CORRECT_BIAS (k.lr = k.lr * SQRT(1 - k.power2) / (1 - k.power1))
 // clang-format off
 TD_FLOAT_RULE_WITH(adam, CORRECT_BIAS, (var, m, v),
                    (power1, power2, lr, beta1, beta2, epsilon, use_nesterov), {
