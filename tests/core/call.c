@@ -1,23 +1,11 @@
 #include "call.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "core/kernels/half.h"
 #include "core/kernels/isa.h"
 
 extern td_error error; // defined beside main
-
-void abort_test(const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vfprintf(stderr, format, arguments);
-    va_end(arguments);
-    (void)fputc('\n', stderr);
-    abort();
-}
 
 #define PLAIN_DTYPES(X)                                                                            \
     X(TD_FLOAT32, float)                                                                           \

@@ -2,6 +2,9 @@
 // Check, so that pinned_bits.c can be built for a processor that has no libraries here.
 #pragma once
 
+#include <stdio.h>
+#include <stdlib.h>
+
 #include "core/ops/table.h"
 #include "support/random.h"
 
@@ -10,7 +13,7 @@
 #define SCALAR (&(struct td_shape){0})
 
 // Aborts with a message. It is for mistakes in a test's setup.
-_Noreturn void abort_test(const char *format, ...) __attribute__((format(printf, 1, 2)));
+#define abort_test(...) ((void)fprintf(stderr, __VA_ARGS__), (void)fputc('\n', stderr), abort())
 
 // New tensors. The numbers are in row-major order.
 #define TENSOR(dtype, shape, ...) tensor_from(dtype, shape, (double[]){__VA_ARGS__})
