@@ -10,8 +10,10 @@
 static const struct {
     const char *name;
     unsigned http;
-} statuses[TD_STATUS_COUNT] = {
-    [TD_OK] = {"ok", 200}, [TD_WOULD_BLOCK] = {"unavailable", 503}, TD_FAILURES(FAILURE_ROW)};
+} statuses[TD_STATUS_COUNT] = {[TD_OK] = {"ok", 200},
+                               [TD_WOULD_BLOCK] = {"unavailable", 503},
+                               [TD_QUEUED] = {"unavailable", 503},
+                               TD_FAILURES(FAILURE_ROW)};
 
 const char *td_status_name(td_status status) {
     return statuses[status].name;
@@ -33,8 +35,15 @@ void td_error_set(td_error *error, td_status status, const char *format, ...) {
     va_list values;
     va_start(values, format);
     error->status = status;
+    error->missing_bytes = 0;
     write_message(error, "", format, values);
     va_end(values);
+}
+
+void td_error_set_out_of_memory(td_error *error, size_t bytes) {
+    td_error_set(error, TD_RESOURCE_EXHAUSTED,
+                 "out of memory: %zu more bytes do not fit under --max-memory", bytes);
+    error->missing_bytes = bytes ? bytes : 1;
 }
 
 void td_error_prefix(td_error *error, const char *format, ...) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 #define TD_MUST_CHECK __attribute__((warn_unused_result))
 #define TD_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
@@ -27,22 +28,27 @@ typedef enum td_status {
     TD_OK,
     // The work is too slow for an event loop. Nothing has changed; try again on a worker thread.
     TD_WOULD_BLOCK,
+    // The request waits in a queue. Another thread takes it up, perhaps already.
+    TD_QUEUED,
     TD_FAILURES(TD_FAILURE_ENUMERATOR) TD_STATUS_COUNT
 } td_status;
 
 typedef struct td_error {
     td_status status;
-    char message[768]; // always valid UTF-8
+    size_t missing_bytes; // if it is for lack of memory, what could not be had; or else 0
+    char message[768];    // always valid UTF-8
 } td_error;
 
 static inline bool td_status_is_failure(td_status status) {
-    return status != TD_OK && status != TD_WOULD_BLOCK;
+    return status > TD_QUEUED;
 }
 
 const char *td_status_name(td_status status);
 unsigned td_status_http(td_status status);
 
 TD_PRINTF(3) void td_error_set(td_error *error, td_status status, const char *format, ...);
+
+void td_error_set_out_of_memory(td_error *error, size_t bytes);
 
 // Puts context before the message, as in "ops[2]: ".
 TD_PRINTF(2) void td_error_prefix(td_error *error, const char *format, ...);
@@ -51,8 +57,7 @@ TD_PRINTF(2) void td_error_prefix(td_error *error, const char *format, ...);
 #define td_fail(error, status, ...) (td_error_set(error, status, __VA_ARGS__), status)
 #define td_invalid(error, ...) td_fail(error, TD_INVALID_ARGUMENT, __VA_ARGS__)
 #define td_out_of_memory(error, bytes)                                                             \
-    td_fail(error, TD_RESOURCE_EXHAUSTED,                                                          \
-            "out of memory: %zu more bytes do not fit under --max-memory", (size_t)(bytes))
+    (td_error_set_out_of_memory(error, (size_t)(bytes)), TD_RESOURCE_EXHAUSTED)
 
 // Returns from the calling function if `call` fails.
 #define TD_TRY(call)                                                                               \

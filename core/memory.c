@@ -1,5 +1,6 @@
 #include "core/memory.h"
 
+#include <fcntl.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <sched.h>
@@ -9,6 +10,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 enum {
     HUGE_PAGE = 2 << 20,
@@ -21,7 +23,10 @@ enum {
     SPARE_COUNT = 256,
     // A larger one is slow to unmap, which should fall on whoever frees it.
     LARGEST_SPARE = 1 << 30,
-    MOST_HEADROOM = 256 << 20,
+    // Resident memory is measured each time that this part of the limit has been allocated.
+    MEASURED_EVERY = 64,
+    // It may pass the bytes in use by this part of the limit before the excess counts.
+    FRAGMENTATION_ALLOWED = 20,
 };
 
 #define ANY_AGE UINT64_MAX
@@ -31,7 +36,7 @@ struct header {
     size_t mapped;
 };
 
-static size_t limit = PTRDIFF_MAX / 2;
+static size_t limit = PTRDIFF_MAX / 4;
 static atomic_ptrdiff_t used; // spares included
 static _Thread_local ptrdiff_t unsettled;
 static _Thread_local size_t overdraft;
@@ -46,6 +51,41 @@ static atomic_size_t spare_bytes;
 
 static int kept_by_malloc; // at the top of each arena
 static atomic_uint_fast64_t trims;
+
+static int statm = -1; // /proc/self/statm, while fragmentation is watched
+static atomic_size_t fragmented;
+static atomic_size_t reserved_since_measure;
+
+// The process's resident memory, less the files that it maps.
+static size_t read_resident(void) {
+    char text[128] = "", *at = text;
+    if (statm < 0 || pread(statm, text, sizeof text - 1, 0) < 0)
+        return 0;
+    size_t pages[3]; // mapped, resident, and resident for files
+    for (int i = 0; i < 3; i++)
+        pages[i] = strtoull(at, &at, 10);
+    return (pages[1] - pages[2]) * (size_t)getpagesize();
+}
+
+static void measure_fragmentation(void) {
+    const size_t resident = read_resident();
+    const size_t allowed = (size_t)MAX(used, 0) + limit / FRAGMENTATION_ALLOWED;
+    fragmented = resident - MIN(resident, allowed);
+    reserved_since_measure = 0;
+}
+
+// Gives the gaps' whole pages back to the system, and says whether that made room. It takes long,
+// so it is done at most once between two trims.
+static bool reduce_fragmentation(void) {
+    static atomic_uint_fast64_t next_trim;
+    const size_t before = fragmented;
+    if (before == 0)
+        return false;
+    if (atomic_exchange(&next_trim, trims + 1) <= trims)
+        malloc_trim(0);
+    measure_fragmentation();
+    return fragmented < before;
+}
 
 void td_memory_unreserve(size_t bytes) {
     unsettled -= (ptrdiff_t)bytes;
@@ -108,25 +148,32 @@ static struct header *reuse_spare(size_t bytes) {
     return spare;
 }
 
+// The most that may be in use if `bytes` more are to fit.
+static ptrdiff_t ceiling_for(size_t bytes) {
+    return (ptrdiff_t)(limit + overdraft - bytes) - (ptrdiff_t)fragmented;
+}
+
 bool td_memory_reserve(size_t bytes) {
     if (bytes > limit + overdraft)
         return false;
-    const ptrdiff_t ceiling = (ptrdiff_t)(limit + overdraft - bytes);
-    if (unsettled + (ptrdiff_t)MIN(bytes, DRIFT) < DRIFT && used + unsettled <= ceiling) {
+    if (unsettled + (ptrdiff_t)MIN(bytes, DRIFT) < DRIFT &&
+        used + unsettled <= ceiling_for(bytes)) {
         unsettled += (ptrdiff_t)bytes;
         return true;
     }
+    if ((reserved_since_measure += MAX(bytes, DRIFT)) > limit / MEASURED_EVERY)
+        measure_fragmentation();
     for (;;) {
         const bool had_spares = spare_bytes > 0;
         used += unsettled;
         unsettled = 0;
-        for (ptrdiff_t seen = used; seen <= ceiling;) {
+        for (ptrdiff_t seen = used; seen <= ceiling_for(bytes);) {
             if (atomic_compare_exchange_weak(&used, &seen, seen + (ptrdiff_t)bytes))
                 return true;
         }
-        if (!had_spares)
+        if (!had_spares && !reduce_fragmentation())
             return false;
-        if (!drop_spare(ANY_AGE))
+        if (had_spares && !drop_spare(ANY_AGE))
             sched_yield(); // another thread is unmapping the last
     }
 }
@@ -212,7 +259,7 @@ void td_free(void *block) {
 }
 
 void td_memory_set_limit(size_t bytes) {
-    limit = MIN(bytes, PTRDIFF_MAX / 2);
+    limit = MIN(bytes, PTRDIFF_MAX / 4);
 }
 
 // By default malloc returns request-sized buffers to the system, and faults them in again. What it
@@ -224,6 +271,13 @@ void td_memory_tune(size_t busy_threads) {
     mallopt(M_TRIM_THRESHOLD, kept_by_malloc);
 }
 
+// A sanitizer's own memory would be taken for gaps.
+void td_memory_watch_fragmentation(void) {
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+    statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+#endif
+}
+
 size_t td_memory_limit(void) {
     return limit;
 }
@@ -232,8 +286,8 @@ size_t td_memory_used(void) {
     return (size_t)MAX(used + unsettled - (ptrdiff_t)spare_bytes, 0);
 }
 
-size_t td_memory_storable(void) {
-    return limit - MIN(limit / 16, MOST_HEADROOM);
+size_t td_memory_fragmented(void) {
+    return fragmented;
 }
 
 void td_memory_set_overdraft(size_t bytes) {
@@ -244,6 +298,7 @@ void td_memory_trim(void) {
     while (drop_spare(trims)) {
     }
     malloc_trim(0);
+    measure_fragmentation();
     trims++;
 }
 

@@ -10,18 +10,19 @@ void *td_calloc(size_t count, size_t size);
 void *td_realloc(void *block, size_t bytes); // on failure, `block` is as it was
 void td_free(void *block);
 
-// Call these two, in this order, before starting threads.
+// Call these before starting threads, the first one first.
 void td_memory_set_limit(size_t bytes);
 void td_memory_tune(size_t busy_threads);
+void td_memory_watch_fragmentation(void);
 
 size_t td_memory_limit(void);
 
 // Bytes in use. Other threads' recent small blocks may be missing from it.
 size_t td_memory_used(void);
 
-// The limit, less some headroom. What would stay in memory is refused past this, so that a full
-// server can still be read, trained and asked to delete.
-size_t td_memory_storable(void);
+// Freed memory that lies in gaps between blocks in use, and so cannot go back to the system. Beyond
+// a small allowance it counts against the limit, and this gives that part.
+size_t td_memory_fragmented(void);
 
 // Lets the calling thread alone pass the limit by `bytes`, for work that must not fail.
 void td_memory_set_overdraft(size_t bytes);

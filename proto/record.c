@@ -74,11 +74,11 @@ td_status td_record_init(struct td_record *record, const struct td_request *requ
                          td_error *error) {
     size_t count = 0;
     for (size_t i = 0; i < request->count; i++)
-        count += td_call_mutates(&request->calls[i]);
+        count += td_call_is_recorded(&request->calls[i]);
     td_encode_idempotency(&record->text, &request->idempotency);
     td_pack_number(&record->text, count);
     for (size_t i = 0; i < request->count; i++) {
-        if (td_call_mutates(&request->calls[i]))
+        if (td_call_is_recorded(&request->calls[i]))
             add_call(record, &request->calls[i]);
     }
     record->bytes += record->text.length;
@@ -175,8 +175,9 @@ static bool operand_fits(const struct td_param *param, const struct td_operand *
 }
 
 // The executor takes for granted what a request's decoder has made sure of.
-static td_status check_call(const struct td_call *call, td_error *error) {
-    bool sound = td_call_mutates(call);
+static td_status check_call(const struct td_call *call, bool may_read, td_error *error) {
+    const bool is_route = call->op == &td_op_put || call->op == &td_op_delete;
+    bool sound = td_call_mutates(call) || (may_read && !is_route);
     for (int i = 0; call->op->params[i].name; i++)
         sound = sound && operand_fits(&call->op->params[i], &call->operands[i]);
     if (call->op == &td_op_put)
@@ -188,7 +189,7 @@ static td_status check_call(const struct td_call *call, td_error *error) {
     return call->store_as ? td_name_check(call->store_as, strlen(call->store_as), error) : TD_OK;
 }
 
-static td_status read_call(struct td_unpacker *unpacker, struct td_call *call,
+static td_status read_call(struct td_unpacker *unpacker, struct td_call *call, bool may_read,
                            struct td_arena *arena) {
     char name[TD_TEXT_SIZE];
     const struct td_op *op = find_op(td_unpack_text(unpacker, name));
@@ -201,7 +202,7 @@ static td_status read_call(struct td_unpacker *unpacker, struct td_call *call,
     while (*td_unpack_text(unpacker, name))
         TD_TRY(read_operand(unpacker, name, call, arena));
     TD_TRY(unpacker->status);
-    return check_call(call, unpacker->error);
+    return check_call(call, may_read, unpacker->error);
 }
 
 td_status td_record_read(struct td_unpacker *unpacker, struct td_request *request) {
@@ -214,7 +215,9 @@ td_status td_record_read(struct td_unpacker *unpacker, struct td_request *reques
     TD_TRY(td_request_add_calls(request, count, unpacker->error));
     request->is_batch = count > 1;
     request->returns = TD_RETURN_NONE;
-    for (size_t i = 0; i < count; i++)
-        TD_TRY(read_call(unpacker, &request->calls[i], &request->arena));
+    for (size_t i = 0; i < count; i++) {
+        const bool may_read = request->idempotency.key && i + 1 < count;
+        TD_TRY(read_call(unpacker, &request->calls[i], may_read, &request->arena));
+    }
     return TD_OK;
 }

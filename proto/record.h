@@ -1,4 +1,6 @@
-// A request's mutating calls as the log keeps them, in the terms of proto/codec.h.
+// A request's mutating calls as the log keeps them, in the terms of proto/codec.h. Under an
+// idempotency key, reads of what a later call writes are kept too, so that replay can put their
+// results in the receipt.
 //
 //   record       its idempotency, a number of calls, then each call
 //   idempotency  the number 0 if there is no key. Or else 1, or 2 followed by a number for the

@@ -87,6 +87,11 @@ bool td_call_writes(const struct td_call *call, int index);
 bool td_call_mutates(const struct td_call *call);
 bool td_request_mutates(const struct td_request *request);
 
+// Whether the log holds the call, and its receipt the call's outputs.
+static inline bool td_call_is_recorded(const struct td_call *call) {
+    return call->is_overwritten || td_call_mutates(call);
+}
+
 // In a batch, adds to the message which call failed. Gives the error's status.
 td_status td_request_blame(const struct td_request *request, size_t index, td_error *error);
 

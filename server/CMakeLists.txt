@@ -5,6 +5,8 @@ add_layer(
   metrics.c
   system.c
   thread.c
+  watchdog.c
+  workers.c
   http/access.c
   http/admit.c
   http/completion.c
@@ -16,10 +18,15 @@ add_layer(
   http/linger.c
   http/listener.c
   http/loop.c
+  http/repeat.c
   http/reply.c
   http/routes.c
+  http/serve.c
   http/service_routes.c
+  http/tls.c
   http/upload.c
+  memory/quota.c
+  memory/reservation.c
   storage/directory.c
   storage/file.c
   storage/fs.c
@@ -39,6 +46,7 @@ add_layer(
   store/digest.c
   store/etag.c
   store/execute.c
+  store/gate.c
   store/holds.c
   store/listing.c
   store/locks.c

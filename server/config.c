@@ -36,6 +36,8 @@ static const struct setting {
      "size of a reply; binary GETs and exports are exempt"},
     {"max-connections", COUNT, AT(max_connections), "N", "10000", "open connections", 1e6},
     {"timeout", SECONDS, AT(timeout), "SECONDS", "60", "how long a connection may stall or idle"},
+    {"stall-timeout", SECONDS, AT(stall_timeout), "SECONDS", "30",
+     "how long work may wait with none finishing before /healthz fails"},
     {"threads", COUNT, AT(threads), "N", NULL, "event loops (default: one for each core)", 1024},
     {"isa", TEXT, AT(isa), "NAME", "auto", "kernels to use: auto, baseline, avx2 or avx512"},
     {"token-file", TEXT, AT(token_file), "FILE", NULL, "require one of its lines as bearer token"},

@@ -15,6 +15,7 @@ struct td_config {
     size_t max_result;
     size_t max_connections;
     double timeout;
+    double stall_timeout;
     size_t threads;
     const char *isa;
     const char *token_file;

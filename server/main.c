@@ -5,25 +5,21 @@
 #include "core/memory.h"
 #include "server/http/http.h"
 #include "server/log.h"
+#include "server/watchdog.h"
 
 enum { EXIT_USAGE = 2 };
 
-static sigset_t stop_signals(void) {
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGINT);
-    return signals;
-}
-
-// Meanwhile, gives back the memory that requests have finished with.
-static void wait_for_stop(struct td_service *service) {
+// Meanwhile, logs stalls and gives back the memory that requests have finished with.
+static void wait_for_stop(struct td_service *service, struct td_watchdog *watchdog) {
     // A busy server would only fault the memory in again.
     enum { BUSY_REQUESTS = 100, SECONDS_BETWEEN = 10, SECONDS_AFTER_USE = 3 };
-    const sigset_t signals = stop_signals();
+    const char *stall = NULL;
     uint64_t requests = 0;
-    for (uint64_t second = 1, used = 0; sigtimedwait(&signals, NULL, &(struct timespec){1, 0}) < 0;
-         second++) {
+    for (uint64_t second = 1, used = 0; !td_watchdog_await_signal(watchdog); second++) {
+        const char *earlier = stall;
+        stall = service->stall;
+        if (stall && !earlier)
+            td_log(TD_ERROR, "stalled: %s", stall);
         const uint64_t recent = td_metrics_requests(service->metrics) - requests;
         requests += recent;
         used = recent ? second : used;
@@ -51,7 +47,10 @@ static td_status recover(struct td_service *service, struct td_http *http, td_er
 static td_status serve(struct td_service *service, td_error *error) {
     struct td_http *http;
     TD_TRY(td_http_start(service, &http, error));
-    td_status status = recover(service, http, error);
+    struct td_watchdog *watchdog = NULL;
+    td_status status = td_watchdog_start(service, http, &watchdog, error);
+    if (status == TD_OK)
+        status = recover(service, http, error);
     if (status == TD_OK) {
         service->phase = TD_SERVING;
         td_log(TD_INFO, "tensord %s is ready: durability %s, %zu threads, %s kernels, %zu MiB",
@@ -59,13 +58,14 @@ static td_status serve(struct td_service *service, td_error *error) {
                service->config->threads, td_isa_name(), service->config->max_memory >> 20);
         printf("listening on %s\n", td_http_url(http));
         fflush(stdout);
-        wait_for_stop(service);
+        wait_for_stop(service, watchdog);
         td_log(TD_INFO, "stopping");
         service->phase = TD_DRAINING;
     }
     td_http_stop(http);
     if (service->storage)
         status = td_storage_close(service->storage, error);
+    td_watchdog_stop(watchdog);
     td_http_destroy(http);
     return status;
 }
@@ -73,16 +73,16 @@ static td_status serve(struct td_service *service, td_error *error) {
 static td_status run(const struct td_config *config, td_error *error) {
     td_memory_set_limit(config->max_memory);
     td_memory_tune(config->threads);
+    td_memory_watch_fragmentation();
     TD_TRY(td_isa_select(config->isa, error));
     if (config->check)
         return td_storage_check(config->data_dir, error);
 
-    // Threads inherit the mask, so that only wait_for_stop sees these.
-    const sigset_t signals = stop_signals();
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    td_watchdog_block_signals();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     struct td_service service = {config, td_store_create(), td_metrics_create(config->threads)};
+    td_reservations_set_reclaimer(td_store_reclaim, service.store);
     const td_status status = service.store && service.metrics
                                  ? serve(&service, error)
                                  : td_out_of_memory(error, sizeof service);

@@ -7,6 +7,7 @@
 
 #include "core/kernels/isa.h"
 #include "core/memory.h"
+#include "server/memory/quota.h"
 #include "server/service.h"
 #include "server/store/receipts.h"
 
@@ -203,6 +204,12 @@ static void add_process(struct td_buffer *out, const struct td_metrics *metrics)
     add_metric(out, "tensord_memory_used_bytes", (double)td_memory_used(),
                "Memory counted against --max-memory.");
     add_metric(out, "tensord_memory_limit_bytes", (double)td_memory_limit(), "--max-memory.");
+    add_heading(out, "tensord_memory_bytes", "gauge", "Memory by what it is used for.");
+    for (int i = 0; i < TD_QUOTA_COUNT; i++)
+        td_buffer_add_format(out, "tensord_memory_bytes{use=\"%s\"} %zu\n", td_quota_names[i],
+                             td_quota_used((enum td_quota)i));
+    add_metric(out, "tensord_memory_fragmented_bytes", (double)td_memory_fragmented(),
+               "Freed memory that cannot go back to the system, and counts against --max-memory.");
     add_metric(out, "process_resident_memory_bytes", (double)resident, "Resident memory.");
     add_metric(out, "process_cpu_seconds_total", (double)clock() / CLOCKS_PER_SEC,
                "User and system time.");

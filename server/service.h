@@ -12,4 +12,5 @@ struct td_service {
     struct td_metrics *metrics;
     struct td_storage *storage; // NULL without durability; not to be read while recovering
     _Atomic enum td_phase phase;
+    _Atomic(const char *) stall; // what has stalled, or NULL
 };

@@ -1,4 +1,4 @@
-// Threads with names.
+// Threads with names, and what they lock.
 #pragma once
 
 #include <pthread.h>
@@ -17,3 +17,6 @@ TD_MUST_CHECK td_status td_thread_start(struct td_thread *thread, const char *na
                                         void *(*run)(void *context), void *context,
                                         td_error *error);
 void td_thread_join(struct td_thread *thread);
+
+// A lock at which new readers queue behind a waiting writer.
+void td_rwlock_init(pthread_rwlock_t *lock);

@@ -10,7 +10,7 @@ static void add_to_fingerprint(struct td_exchange *exchange, const char *text) {
 // A repeat must ask for the same change, though it may ask for the reply in another form.
 static td_status begin_fingerprint(struct td_exchange *exchange) {
     TD_TRY(td_head_idempotency(&exchange->head, &exchange->request.idempotency, &exchange->error));
-    if (!exchange->request.idempotency.key)
+    if (!td_exchange_has_key(exchange))
         return TD_OK;
     exchange->fingerprint = XXH3_createState();
     if (!exchange->fingerprint)
@@ -20,13 +20,36 @@ static td_status begin_fingerprint(struct td_exchange *exchange) {
     add_to_fingerprint(exchange, exchange->name);
     add_to_fingerprint(exchange, exchange->head.query[TD_QUERY_IF_EXISTS]);
     add_to_fingerprint(exchange, exchange->head.headers[TD_HEADER_IF_MATCH]);
-    if (exchange->head
-            .headers[TD_HEADER_IF_NONE_MATCH]) // stored fingerprints have no mark for none
+    // Stored fingerprints have no mark for the absence of this header.
+    if (exchange->head.headers[TD_HEADER_IF_NONE_MATCH])
         add_to_fingerprint(exchange, exchange->head.headers[TD_HEADER_IF_NONE_MATCH]);
-    return TD_OK;
+    return td_receipts_open(td_store_receipts(exchange->service->store),
+                            exchange->request.idempotency.key, &exchange->claim, &exchange->error);
 }
 
-static td_status begin_upload(struct td_exchange *exchange) {
+td_status td_exchange_check_timeout(struct td_exchange *exchange) {
+    if (!exchange->reservation.has_timed_out)
+        return TD_OK;
+    return td_fail(&exchange->error, TD_UNAVAILABLE,
+                   "slow requests are using the part of --max-memory that this one needs");
+}
+
+static void wake_on_loop(struct td_waiter *waiter) {
+    td_exchange_return_to_loop(TD_EXCHANGE_OF(waiter, waiter));
+}
+
+static td_status reserve_body(struct td_exchange *exchange) {
+    struct td_reservation *reservation = &exchange->reservation;
+    const size_t length = exchange->head.length;
+    if (reservation->has_waited)
+        return td_exchange_check_timeout(exchange);
+    if (td_reservation_add(reservation, length))
+        return TD_OK;
+    exchange->waiter.wake = wake_on_loop;
+    return td_reservation_wait(reservation, length, &exchange->waiter) ? TD_QUEUED : TD_OK;
+}
+
+td_status td_exchange_begin_upload(struct td_exchange *exchange) {
     const struct td_head *head = &exchange->head;
     const unsigned traits = exchange->route->traits;
     const char *coding = head->headers[TD_HEADER_CONTENT_ENCODING];
@@ -37,8 +60,10 @@ static td_status begin_upload(struct td_exchange *exchange) {
                           "Content-Encoding is \"%.64s\"; send the body uncompressed", coding);
     const enum td_wire wire = traits & TD_ROUTE_FILE ? TD_WIRE_SAFETENSORS : head->sends;
     const bool bulk = traits & TD_ROUTE_BULK && wire != TD_WIRE_JSON;
-    return td_upload_begin(&exchange->upload, wire, head->length,
-                           bulk ? SIZE_MAX : exchange->service->config->max_body, &exchange->error);
+    const size_t limit = bulk ? SIZE_MAX : exchange->service->config->max_body;
+    if (head->length <= limit)
+        TD_TRY(reserve_body(exchange));
+    return td_upload_begin(&exchange->upload, wire, head->length, limit, &exchange->error);
 }
 
 static td_status check_ready(struct td_exchange *exchange) {
@@ -71,6 +96,5 @@ td_status td_exchange_admit(struct td_exchange *exchange) {
     TD_TRY(found);
     TD_TRY(check_ready(exchange));
     TD_TRY(td_route_read_query(exchange, handle));
-    TD_TRY(begin_fingerprint(exchange));
-    return begin_upload(exchange);
+    return begin_fingerprint(exchange);
 }

@@ -25,8 +25,8 @@ static void record(const struct td_exchange *exchange) {
                (double)seen.nanoseconds / 1e6);
 }
 
-static void empty_out(uv_work_t *work) {
-    struct td_exchange *exchange = work->data;
+static void destroy(struct td_job *job) {
+    struct td_exchange *exchange = TD_EXCHANGE_OF(job, job);
     td_stream_fini(&exchange->reply.body);
     td_listing_fini(&exchange->listing);
     td_results_fini(&exchange->results);
@@ -34,11 +34,8 @@ static void empty_out(uv_work_t *work) {
     XXH3_freeState(exchange->fingerprint);
     td_buffer_fini(&exchange->slow_piece);
     td_upload_fini(&exchange->upload);
-}
-
-static void discard(uv_work_t *work, int status) {
-    (void)status;
-    td_free(work->data);
+    td_reservation_set(&exchange->reservation, 0);
+    td_free(exchange);
 }
 
 // What was slow to build may be slow to free. A slow client alone does not make it so.
@@ -63,14 +60,14 @@ void td_exchange_complete(void *unused, struct MHD_Connection *handle, void **ow
     if (exchange->cut_short)
         td_connection_linger(connection);
     td_connection_allow(connection, 0);
+    connection->is_uploading = false;
     connection->loop->exchanges--;
 
-    exchange->work.data = exchange;
-    if (is_slow_to_free(exchange)) {
-        uv_queue_work(&connection->loop->uv, &exchange->work, empty_out, discard);
-    } else {
-        empty_out(&exchange->work);
-        discard(&exchange->work, 0);
-    }
+    td_receipts_close(td_store_receipts(exchange->service->store), &exchange->claim);
+    exchange->job.run = destroy;
+    if (is_slow_to_free(exchange))
+        td_workers_submit(connection->loop->http->workers, &exchange->job);
+    else
+        destroy(&exchange->job);
     *own = NULL;
 }

@@ -1,18 +1,35 @@
 // A connection's life: accepted, dealt to a loop, held to its deadlines, and counted out.
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 #include <utlist.h>
 
 #include "core/memory.h"
 #include "server/http/internal.h"
+#include "server/http/tls.h"
+#include "server/memory/quota.h"
 
 enum { ACCEPTS_PER_TURN = 64, SLOWEST_BYTES_PER_MILLISECOND = 16 };
+
+static bool reserve_buffer(void) {
+    if (!td_quota_try_add(TD_QUOTA_CONNECTIONS, TD_CONNECTION_BYTES))
+        return false;
+    if (td_memory_reserve(TD_CONNECTION_BYTES))
+        return true;
+    td_quota_subtract(TD_QUOTA_CONNECTIONS, TD_CONNECTION_BYTES);
+    return false;
+}
+
+static void release_buffer(void) {
+    td_memory_unreserve(TD_CONNECTION_BYTES);
+    td_quota_subtract(TD_QUOTA_CONNECTIONS, TD_CONNECTION_BYTES);
+}
 
 static void forget(struct td_connection *connection) {
     struct td_http *http = connection->loop->http;
     if (connection->welcome == TD_WELCOME)
-        td_memory_unreserve(TD_CONNECTION_BYTES);
+        release_buffer();
     else
         http->spare_connections--;
     td_metrics_count_connections(http->service->metrics, -1);
@@ -35,13 +52,14 @@ static bool deal(struct td_http *http, struct td_connection accepted) {
     struct td_metrics *metrics = http->service->metrics;
     if (td_metrics_connections(metrics) - http->spare_connections >= http->max_connections)
         accepted.welcome = TD_TOO_MANY;
-    else if (td_memory_used() > td_memory_storable() || !td_memory_reserve(TD_CONNECTION_BYTES))
+    else if (!reserve_buffer())
         accepted.welcome = TD_ONE_REQUEST;
     if (accepted.welcome != TD_WELCOME && http->spare_connections >= TD_SPARE_CONNECTIONS)
         return false;
     struct td_connection *connection = malloc(sizeof *connection);
     if (!connection) {
-        td_memory_unreserve(accepted.welcome == TD_WELCOME ? TD_CONNECTION_BYTES : 0);
+        if (accepted.welcome == TD_WELCOME)
+            release_buffer();
         return false;
     }
     struct td_loop *loop = accepted.loop = least_loaded(http);
@@ -98,6 +116,7 @@ void td_connection_notify(void *context, struct MHD_Connection *handle, void **o
         *own = connection = loop->adopting;
         loop->adopting = NULL;
         connection->handle = handle;
+        td_tls_watch(handle);
         td_connection_allow(connection, 0);
         DL_APPEND(loop->connections, connection);
     } else if (connection) {
@@ -107,21 +126,30 @@ void td_connection_notify(void *context, struct MHD_Connection *handle, void **o
 }
 
 void td_connection_allow(struct td_connection *connection, size_t bytes) {
-    connection->deadline = uv_now(&connection->loop->uv) + connection->loop->http->timeout;
-    td_connection_extend(connection, bytes);
+    connection->deadline = uv_now(&connection->loop->uv) + connection->loop->http->timeout +
+                           bytes / SLOWEST_BYTES_PER_MILLISECOND;
 }
 
-void td_connection_extend(struct td_connection *connection, size_t bytes) {
+void td_connection_note_upload(struct td_connection *connection, size_t bytes) {
     connection->deadline += bytes / SLOWEST_BYTES_PER_MILLISECOND;
+    connection->is_uploading = connection->has_new_data = true;
+}
+
+// The daemon misses a close that comes along with a part of the body, and would keep the body's
+// memory until the timeout.
+static bool has_uploader_gone(const struct td_connection *connection) {
+    struct pollfd socket = {connection->socket, POLLRDHUP};
+    return connection->is_uploading && !connection->has_new_data && poll(&socket, 1, 0) > 0;
 }
 
 // The daemon times out only a connection that is silent, not one that trickles.
 void td_connections_sweep(struct td_loop *loop) {
     const uint64_t now = uv_now(&loop->uv);
     for (struct td_connection *at = loop->connections; at; at = at->next) {
-        if (at->deadline && at->deadline < now) {
+        if (at->deadline && (at->deadline < now || has_uploader_gone(at))) {
             shutdown(at->socket, SHUT_RDWR);
             at->deadline = 0;
         }
+        at->has_new_data = !at->deadline; // the daemon reads nothing while it is suspended
     }
 }

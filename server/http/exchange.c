@@ -1,22 +1,19 @@
+// Takes an exchange through its stages, on its loop.
 #include "server/http/exchange.h"
 
 #include <sys/param.h>
+#include <utlist.h>
 
 #include "core/memory.h"
 
-enum {
-    // What a loop does itself, in bytes moved: about a millisecond's work.
-    LOOP_BUDGET = 4 << 20,
-    // For its only connection it may do more, since waking a worker costs time.
-    LONE_BUDGET = 64 << 20,
-    DROPPED_BYTES = 1 << 20,
-};
+enum { DROPPED_BYTES = 1 << 20 };
 
-static void suspend(struct td_exchange *exchange) {
+static enum MHD_Result suspend(struct td_exchange *exchange) {
     exchange->suspended = true;
     exchange->connection->deadline = 0;
     exchange->connection->loop->suspended++;
     MHD_suspend_connection(exchange->connection->handle);
+    return MHD_YES;
 }
 
 static void resume(struct td_exchange *exchange) {
@@ -26,34 +23,28 @@ static void resume(struct td_exchange *exchange) {
     MHD_resume_connection(exchange->connection->handle);
 }
 
-static void after_work(uv_work_t *work, int status) {
-    (void)status;
-    struct td_exchange *exchange = work->data;
-    exchange->on_worker = false;
-    resume(exchange);
-    td_loop_pump(exchange->connection->loop);
-}
-
-static enum MHD_Result hand_to_worker(struct td_exchange *exchange, uv_work_cb job) {
-    suspend(exchange);
-    exchange->on_worker = exchange->needed_worker = true;
-    exchange->work.data = exchange;
-    uv_queue_work(&exchange->connection->loop->uv, &exchange->work, job, after_work);
-    return MHD_YES;
+// The loop is woken under the mutex, since it may end as soon as it has taken the exchange.
+void td_exchange_return_to_loop(struct td_exchange *exchange) {
+    struct td_loop *loop = exchange->connection->loop;
+    pthread_mutex_lock(&loop->mutex);
+    DL_APPEND(loop->returned, exchange);
+    uv_async_send(&loop->wake);
+    pthread_mutex_unlock(&loop->mutex);
 }
 
 static void feed(struct td_exchange *exchange, const char *data, size_t length) {
-    if (exchange->fingerprint)
-        XXH3_128bits_update(exchange->fingerprint, data, length);
     exchange->status = td_upload_feed(&exchange->upload, data, length, &exchange->error);
-    if (exchange->status != TD_OK)
-        td_upload_fini(&exchange->upload);
+    if (exchange->status == TD_OK)
+        return;
+    td_upload_fini(&exchange->upload);
+    td_reservation_set(&exchange->reservation, 0);
 }
 
-static void feed_on_worker(uv_work_t *work) {
-    struct td_exchange *exchange = work->data;
+static void feed_on_worker(struct td_job *job) {
+    struct td_exchange *exchange = TD_EXCHANGE_OF(job, job);
     feed(exchange, exchange->slow_piece.data, exchange->slow_piece.length);
     td_buffer_fini(&exchange->slow_piece);
+    td_exchange_return_to_loop(exchange);
 }
 
 // The rest of a refused body is dropped if it is short, which keeps the connection.
@@ -63,88 +54,44 @@ static bool has_much_to_come(const struct td_exchange *exchange) {
 }
 
 static enum MHD_Result refuse_piece(struct td_exchange *exchange) {
-    return has_much_to_come(exchange) ? td_exchange_interrupt(exchange) : MHD_YES;
+    if (!has_much_to_come(exchange) || td_exchange_may_be_repeat(exchange))
+        return MHD_YES;
+    td_exchange_review_refusal(exchange);
+    return td_exchange_interrupt(exchange);
 }
 
 static enum MHD_Result receive(struct td_exchange *exchange, const char *data, size_t length) {
+    const bool takes_body = exchange->route && exchange->route->traits & TD_ROUTE_BODY;
+    td_connection_note_upload(exchange->connection, takes_body ? length : 0);
+    if (takes_body && exchange->fingerprint)
+        XXH3_128bits_update(exchange->fingerprint, data, length);
     if (exchange->status != TD_OK)
         return refuse_piece(exchange);
-    if (!(exchange->route->traits & TD_ROUTE_BODY))
+    if (!takes_body)
         return MHD_YES;
-    td_connection_extend(exchange->connection, length);
     if (td_upload_is_slow_to_feed(&exchange->upload, length)) {
         td_buffer_add(&exchange->slow_piece, data, length);
         exchange->status = td_buffer_check(&exchange->slow_piece, &exchange->error);
-        if (exchange->status == TD_OK)
-            return hand_to_worker(exchange, feed_on_worker);
+        if (exchange->status == TD_OK) {
+            td_exchange_submit(exchange, feed_on_worker);
+            return suspend(exchange);
+        }
     } else {
         feed(exchange, data, length);
     }
     return exchange->status == TD_OK ? MHD_YES : refuse_piece(exchange);
 }
 
-static td_status decode(struct td_exchange *exchange) {
-    struct td_request *request = &exchange->request;
-    request->if_match = exchange->head.headers[TD_HEADER_IF_MATCH];
-    if (strcmp(exchange->route->method, "GET") != 0)
-        request->if_none_match = exchange->head.headers[TD_HEADER_IF_NONE_MATCH];
+static void end_body(struct td_exchange *exchange) {
+    exchange->stage = TD_RECEIVED;
+    exchange->connection->is_uploading = false;
     if (exchange->fingerprint)
-        XXH128_canonicalFromHash((XXH128_canonical_t *)request->idempotency.fingerprint,
+        XXH128_canonicalFromHash((XXH128_canonical_t *)exchange->request.idempotency.fingerprint,
                                  XXH3_128bits_digest(exchange->fingerprint));
-    TD_TRY(exchange->route->decode(exchange));
-    exchange->stage = TD_DECODED;
-    return TD_OK;
-}
-
-static td_status execute(struct td_exchange *exchange) {
-    struct td_loop *loop = exchange->connection->loop;
-    struct td_store *store = exchange->service->store;
-    const bool as_text = exchange->head.accepts == TD_WIRE_JSON;
-    struct td_terms terms = {
-        .budget = TD_UNLIMITED,
-        .max_result_bytes = exchange->service->config->max_result,
-        .leaves_headroom = true,
-        .set_aside = TD_STORAGE_BYTES,
-        .as_text = as_text,
-        .streams = !as_text,
-    };
-    td_results_fini(&exchange->results);
-    if (exchange->on_worker)
-        return td_store_execute(store, &exchange->request, terms, &exchange->results,
-                                &exchange->error);
-    terms.budget.limit = !as_text && td_loop_withdraw(loop) ? LONE_BUDGET : LOOP_BUDGET;
-    return td_store_begin(store, &exchange->request, terms, &exchange->results, &loop->arithmetic,
-                          &exchange->error);
-}
-
-static td_status serve(struct td_exchange *exchange) {
-    const struct td_route *route = exchange->route;
-    if (!exchange->on_worker &&
-        (route->traits & TD_ROUTE_SLOW || td_upload_is_slow_to_decode(&exchange->upload)))
-        return TD_WOULD_BLOCK;
-    if (route->decode && exchange->stage < TD_DECODED)
-        TD_TRY(decode(exchange));
-    if (route->decode)
-        TD_TRY(execute(exchange));
-    return route->answer(exchange);
-}
-
-static bool try_to_serve(struct td_exchange *exchange) {
-    const td_status status = serve(exchange);
-    if (status == TD_WOULD_BLOCK)
-        return false;
-    exchange->status = status;
-    exchange->stage = TD_SERVED;
-    td_upload_fini(&exchange->upload);
-    return true;
-}
-
-static void serve_on_worker(uv_work_t *work) {
-    try_to_serve(work->data);
 }
 
 // Whether the reply can go: all that it shows is on disk, or never will be.
-static bool is_settled(struct td_exchange *exchange) {
+static bool is_durable(struct td_exchange *exchange) {
     const uint64_t position = MAX(exchange->results.position, exchange->listing.position);
     const td_status status =
         td_store_await(exchange->service->store, position, false, &exchange->error);
@@ -157,35 +104,61 @@ static bool is_settled(struct td_exchange *exchange) {
     return status != TD_WOULD_BLOCK;
 }
 
-static enum MHD_Result settle(struct td_exchange *exchange) {
+static enum MHD_Result reply_when_durable(struct td_exchange *exchange) {
     struct td_loop *loop = exchange->connection->loop;
-    if (is_settled(exchange))
+    if (is_durable(exchange))
         return td_exchange_reply(exchange);
     loop->awaits_disk = true;
-    if (is_settled(exchange)) // the log got there before it could see the flag
+    if (is_durable(exchange)) // the log got there before it could see the flag
         return td_exchange_reply(exchange);
-    exchange->next = loop->waiting;
-    loop->waiting = exchange;
-    suspend(exchange);
-    return MHD_YES;
+    DL_APPEND(loop->waiting, exchange);
+    td_loop_catch_up(loop);
+    return suspend(exchange);
 }
 
-void td_exchanges_resume_durable(struct td_loop *loop) {
-    for (struct td_exchange **link = &loop->waiting, *exchange; (exchange = *link);) {
-        if (is_settled(exchange)) {
-            *link = exchange->next;
+void td_exchanges_resume(struct td_loop *loop) {
+    pthread_mutex_lock(&loop->mutex);
+    struct td_exchange *returned = loop->returned;
+    loop->returned = NULL;
+    pthread_mutex_unlock(&loop->mutex);
+    for (struct td_exchange *exchange = returned; exchange; exchange = exchange->next) {
+        resume(exchange);
+        loop->returns++;
+    }
+    for (struct td_exchange *exchange = loop->waiting, *next; exchange; exchange = next) {
+        next = exchange->next;
+        if (is_durable(exchange)) {
+            DL_DELETE(loop->waiting, exchange);
             resume(exchange);
-        } else {
-            link = &exchange->next;
         }
     }
     loop->awaits_disk = loop->waiting != NULL;
+}
+
+// `status` is that of the admission so far.
+static enum MHD_Result begin_body(struct td_exchange *exchange, td_status status) {
+    if (status == TD_OK)
+        status = td_exchange_begin_upload(exchange);
+    if (status == TD_QUEUED)
+        return suspend(exchange);
+    exchange->status = status;
+    exchange->stage = TD_RECEIVING;
+    td_connection_note_upload(exchange->connection, 0);
+    if (status == TD_OK || td_exchange_may_be_repeat(exchange))
+        return MHD_YES;
+    td_reservation_set(&exchange->reservation, 0);
+    exchange->cut_short |= has_much_to_come(exchange) || exchange->head.headers[TD_HEADER_EXPECT];
+    if (!exchange->cut_short)
+        return MHD_YES;
+    td_exchange_review_refusal(exchange);
+    return td_exchange_reply(exchange);
 }
 
 static enum MHD_Result begin(struct MHD_Connection *handle, const char *path, const char *method,
                              void **own) {
     struct td_connection *connection =
         MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    td_loop_catch_up(connection->loop);
     struct td_exchange *exchange = *own = td_alloc(sizeof *exchange);
     if (!exchange)
         return td_reply_out_of_memory(handle);
@@ -197,15 +170,11 @@ static enum MHD_Result begin(struct MHD_Connection *handle, const char *path, co
     exchange->path = path;
     connection->loop->exchanges++;
     td_connection_allow(connection, 0);
-
-    exchange->status = td_exchange_admit(exchange);
-    if (exchange->status != TD_OK)
-        exchange->cut_short |=
-            has_much_to_come(exchange) || exchange->head.headers[TD_HEADER_EXPECT];
-    return exchange->cut_short ? td_exchange_reply(exchange) : MHD_YES;
+    return begin_body(exchange, td_exchange_admit(exchange));
 }
 
 // Called with the headers, then with each piece of the body, then with none until there is a reply.
+// A call in which the connection was suspended is made again when it is resumed.
 enum MHD_Result td_exchange_handle(void *unused, struct MHD_Connection *handle, const char *path,
                                    const char *method, const char *version, const char *data,
                                    size_t *length, void **own) {
@@ -216,13 +185,18 @@ enum MHD_Result td_exchange_handle(void *unused, struct MHD_Connection *handle, 
         return begin(handle, path, method, own);
     if (exchange->suspended) // the daemon still offers chunks that it had read
         return MHD_YES;
+    td_loop_catch_up(exchange->connection->loop);
+    if (exchange->stage == TD_ADMITTING)
+        return begin_body(exchange, TD_OK);
     if (*length > 0) {
         const size_t taken = *length;
         *length = 0;
         return receive(exchange, data, taken);
     }
-    td_loop_catch_up(exchange->connection->loop);
-    if (exchange->status == TD_OK && exchange->stage < TD_SERVED && !try_to_serve(exchange))
-        return hand_to_worker(exchange, serve_on_worker);
-    return settle(exchange);
+    if (exchange->stage == TD_RECEIVING) {
+        end_body(exchange);
+        if (!td_exchange_serve(exchange))
+            return suspend(exchange);
+    }
+    return reply_when_durable(exchange);
 }

@@ -1,10 +1,10 @@
 // One request and its reply.
 //
-//   admit    On the headers: access, the route, the query, and room for the body.
+//   admit    On the headers: access, the route and the query. It may wait for room for the body.
 //   receive  The body, piece by piece.
 //   serve    The route decodes it, the executor runs it, the route encodes the results. This
-//            starts on the loop, and moves to a worker if it turns out to be slow.
-//   settle   The reply waits until all that it shows is on disk.
+//            starts on the loop, and moves to a worker if it is slow or has to wait.
+//   sync     The reply waits until all that it shows is on disk.
 //   reply    It is handed to libmicrohttpd, which reads its data from the results.
 //
 // On the loop, arithmetic that the reply does not show may follow it, still under the locks.
@@ -14,6 +14,7 @@
 #include "server/http/head.h"
 #include "server/http/internal.h"
 #include "server/http/upload.h"
+#include "server/store/receipts.h"
 
 struct td_exchange;
 
@@ -42,7 +43,7 @@ struct td_reply {
     char allow[40]; // the path's methods, for a 405
 };
 
-enum td_stage { TD_RECEIVING, TD_DECODED, TD_SERVED };
+enum td_stage { TD_ADMITTING, TD_RECEIVING, TD_RECEIVED, TD_DECODED };
 
 struct td_exchange {
     struct td_service *service;
@@ -58,7 +59,10 @@ struct td_exchange {
     struct td_upload upload;
     struct td_buffer slow_piece; // of the body, being fed by a worker
     XXH3_state_t *fingerprint;
+    struct td_claim claim; // keeps the idempotency key open until the request is served
+    struct td_reservation reservation;
     struct td_request request;
+    struct td_transaction *transaction; // while it waits for its locks
     struct td_results results;
     struct td_listing listing;
     struct td_reply reply;
@@ -71,11 +75,20 @@ struct td_exchange {
     bool omits_data;
     bool hangs_up;
     bool replied;
-    uv_work_t work;
-    struct td_exchange *next; // among the loop's waiting
+    struct td_job job;
+    struct td_waiter waiter;
+    struct td_exchange *prev, *next; // in one of the loop's lists
     td_status status;
     td_error error; // last, so that it need not be zeroed
 };
+
+#define TD_EXCHANGE_OF(pointer, member)                                                            \
+    ((struct td_exchange *)((char *)(pointer)-offsetof(struct td_exchange, member)))
+
+static inline bool td_exchange_has_key(const struct td_exchange *exchange) {
+    return exchange->head.headers[TD_HEADER_IDEMPOTENCY_KEY] &&
+           strcmp(exchange->method, "GET") != 0 && strcmp(exchange->method, "HEAD") != 0;
+}
 
 // exchange.c
 
@@ -83,7 +96,29 @@ struct td_exchange {
 enum MHD_Result td_exchange_handle(void *unused, struct MHD_Connection *handle, const char *path,
                                    const char *method, const char *version, const char *data,
                                    size_t *length, void **own);
-void td_exchanges_resume_durable(struct td_loop *loop);
+
+// Has the loop resume a suspended exchange. Safe on any thread.
+void td_exchange_return_to_loop(struct td_exchange *exchange);
+
+// Resumes the exchanges that were returned, and those whose changes are on disk.
+void td_exchanges_resume(struct td_loop *loop);
+
+// serve.c
+
+// Returns true once the exchange has its status and its reply's body. Otherwise another thread
+// goes on with it, and then returns it to the loop.
+bool td_exchange_serve(struct td_exchange *exchange);
+
+// Has a worker call `run` with the exchange's job.
+void td_exchange_submit(struct td_exchange *exchange, void (*run)(struct td_job *job));
+
+// repeat.c
+
+// Whether a refused request has to be read to its end, to see if it repeats a change that was made.
+bool td_exchange_may_be_repeat(const struct td_exchange *exchange);
+
+// Replaces a refusal if an earlier try made the change, or still may.
+void td_exchange_review_refusal(struct td_exchange *exchange);
 
 // completion.c
 
@@ -94,6 +129,12 @@ void td_exchange_complete(void *unused, struct MHD_Connection *handle, void **ow
 // admit.c
 
 TD_MUST_CHECK td_status td_exchange_admit(struct td_exchange *exchange);
+
+// Gives TD_QUEUED if the body has to wait for memory. Call it again once the exchange is returned.
+TD_MUST_CHECK td_status td_exchange_begin_upload(struct td_exchange *exchange);
+
+// Fails if the exchange has waited for memory in vain.
+TD_MUST_CHECK td_status td_exchange_check_timeout(struct td_exchange *exchange);
 
 // routes.c
 

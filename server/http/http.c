@@ -1,6 +1,5 @@
 #include <gnutls/gnutls.h>
 #include <math.h>
-#include <stdlib.h>
 #include <sys/param.h>
 
 #include "core/memory.h"
@@ -8,7 +7,7 @@
 #include "server/log.h"
 #include "server/system.h"
 
-// Workers mostly wait for locks, so there are more of them than cores.
+// A worker may be busy for long or wait for the disk, so there can be more of them than cores.
 enum { WORKERS_PER_LOOP = 4, FEWEST_WORKERS = 64, MOST_WORKERS = 1024 };
 
 // libmicrohttpd would only say that it could not start.
@@ -58,10 +57,9 @@ static td_status set_up(struct td_http *http, td_error *error) {
     http->max_connections = fit_connections(config);
     http->timeout = (uint64_t)ceil(config->timeout * 1000);
 
-    char workers[16];
-    snprintf(workers, sizeof workers, "%zu",
-             MIN(MAX(WORKERS_PER_LOOP * config->threads, FEWEST_WORKERS), MOST_WORKERS));
-    setenv("UV_THREADPOOL_SIZE", workers, 0);
+    const size_t most = MIN(MAX(WORKERS_PER_LOOP * config->threads, FEWEST_WORKERS), MOST_WORKERS);
+    TD_TRY(td_workers_create("td-worker", most, &http->workers, error));
+    TD_TRY(td_workers_create("td-slow-worker", most, &http->slow_workers, error));
     for (; http->loop_count < config->threads; http->loop_count++)
         TD_TRY(td_loop_init(&http->loops[http->loop_count], http, http->loop_count, error));
     uv_poll_init(&http->loops[0].uv, &http->incoming, http->listener.socket);
@@ -107,6 +105,17 @@ const char *td_http_url(const struct td_http *http) {
     return http->listener.url;
 }
 
+struct td_http_activity td_http_activity(const struct td_http *http) {
+    struct td_http_activity activity = {.oldest_turn = UINT64_MAX};
+    for (const struct td_loop *loop = http->loops; loop < http->loops + http->loop_count; loop++) {
+        activity.has_waiting |= loop->suspended > 0;
+        activity.awaits_log |= loop->awaits_disk;
+        activity.returns += loop->returns;
+        activity.oldest_turn = MIN(activity.oldest_turn, loop->last_sweep);
+    }
+    return activity;
+}
+
 void td_http_notify(void *context) {
     struct td_http *http = context;
     for (size_t i = 0; i < http->loop_count; i++) {
@@ -118,6 +127,8 @@ void td_http_notify(void *context) {
 void td_http_destroy(struct td_http *http) {
     for (size_t i = 0; i < http->loop_count; i++)
         td_loop_fini(&http->loops[i]);
+    td_workers_destroy(http->slow_workers);
+    td_workers_destroy(http->workers);
     td_listener_close(&http->listener);
     td_access_fini(&http->access);
     td_buffer_fini(&http->certificate);

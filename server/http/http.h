@@ -11,6 +11,16 @@ TD_MUST_CHECK td_status td_http_start(struct td_service *service, struct td_http
 // As in "http://127.0.0.1:8470".
 const char *td_http_url(const struct td_http *http);
 
+struct td_http_activity {
+    bool has_waiting;     // some request waits for the server
+    bool awaits_log;      // some reply waits for the log
+    uint64_t returns;     // how often a request has come back from a worker or a queue
+    uint64_t oldest_turn; // when the loop that did so longest ago last looked at its timers
+};
+
+// Safe on any thread.
+struct td_http_activity td_http_activity(const struct td_http *http);
+
 // Tells the loops of the td_http at `context` that more of the log is on disk. Safe on any thread
 // until td_http_destroy.
 void td_http_notify(void *context);

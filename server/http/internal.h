@@ -10,6 +10,7 @@
 #include "server/http/listener.h"
 #include "server/lookout.h"
 #include "server/thread.h"
+#include "server/workers.h"
 
 enum {
     // libmicrohttpd's buffer for each connection. It reads a body in pieces of about half of this,
@@ -32,11 +33,13 @@ struct td_connection {
     int socket;
     enum td_welcome welcome;
     uint64_t deadline; // in the loop's milliseconds; 0 while it waits for the server
+    bool is_uploading;
+    bool has_new_data; // of a body, since the last sweep
     struct sockaddr_storage peer;
     socklen_t peer_length;
 };
 
-// One thread. All but `arrivals` and the atomic fields is touched by that thread alone.
+// One thread. Others touch only its atomic fields, and the two lists under `mutex`.
 struct td_loop {
     struct td_http *http;
     size_t index;
@@ -46,6 +49,7 @@ struct td_loop {
     uv_poll_t events;              // on the daemon's epoll descriptor
     uv_idle_t idle;                // keeps the loop from sleeping
     bool unfinished;               // the daemon has more to do without a new event
+    int empty_runs;                // in a row, in which a TLS daemon did nothing
     bool has_polled;               // since the daemon last ran
     struct td_lookout lookouts[2]; // between requests, and within them
     struct td_lookout *lookout;    // for the present wait, if any
@@ -54,13 +58,16 @@ struct td_loop {
 
     pthread_mutex_t mutex;
     struct td_connection *arrivals; // accepted, and not yet given to the daemon
+    struct td_exchange *returned;   // by workers and queues, to be resumed
     atomic_size_t load;             // connections, arrivals included
     atomic_bool withdrawn;
     struct td_connection *adopting;
     struct td_connection *connections;
 
     size_t exchanges; // requests under way
-    size_t suspended;
+    atomic_size_t suspended;
+    atomic_uint_fast64_t returns;      // counts the exchanges that were returned
+    atomic_uint_fast64_t last_sweep;   // in nanoseconds
     struct td_transaction *arithmetic; // of the last request, to be done once its reply has left
     struct td_exchange *waiting;       // for the log
     atomic_bool awaits_disk;
@@ -74,6 +81,10 @@ struct td_http {
     struct td_access access;
     struct td_buffer certificate;
     struct td_buffer private_key;
+    struct td_workers *workers;
+    // For routes that may take long, such as a snapshot. They must not hold up a request whose turn
+    // at a lock has come.
+    struct td_workers *slow_workers;
     size_t max_connections;
     uint64_t timeout; // in milliseconds
     atomic_size_t spare_connections;
@@ -116,9 +127,11 @@ void td_connection_notify(void *context, struct MHD_Connection *handle, void **o
 
 // Gives the peer --timeout from now, plus time to move `bytes` at the slowest rate allowed.
 void td_connection_allow(struct td_connection *connection, size_t bytes);
-void td_connection_extend(struct td_connection *connection, size_t bytes);
 
-// Ends the loop's connections that are past their deadline.
+// Notes that a body is arriving, and gives the peer more time for `bytes` of it.
+void td_connection_note_upload(struct td_connection *connection, size_t bytes);
+
+// Ends the loop's connections that are past their deadline, or whose uploader has gone.
 void td_connections_sweep(struct td_loop *loop);
 
 // linger.c

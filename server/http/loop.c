@@ -4,6 +4,7 @@
 
 #include "core/memory.h"
 #include "server/http/exchange.h"
+#include "server/http/tls.h"
 
 enum {
     SWEEP_MILLISECONDS = 250,
@@ -43,21 +44,36 @@ bool td_loop_withdraw(struct td_loop *loop) {
 }
 
 void td_loop_catch_up(struct td_loop *loop) {
-    td_store_finish(loop->arithmetic);
+    struct td_transaction *arithmetic = loop->arithmetic;
     loop->arithmetic = NULL;
+    td_transaction_finish(arithmetic);
     if (loop->withdrawn)
         loop->withdrawn = false;
 }
 
-void td_loop_pump(struct td_loop *loop) {
+// Lets the daemon take one turn, and says whether it has more to do without a new event. Over TLS
+// it may only think so (see tls.h). It does need a few turns that move no bytes, for what GnuTLS
+// has read ahead.
+static bool run_daemon(struct td_loop *loop) {
+    enum { MOST_EMPTY_RUNS = 8 };
+    const uint64_t moved = td_tls_bytes_moved();
     MHD_UNSIGNED_LONG_LONG wait;
+    MHD_run(loop->daemon);
+    td_loop_catch_up(loop);
+    const bool was_empty = loop->http->certificate.data && td_tls_bytes_moved() == moved;
+    loop->empty_runs = was_empty ? loop->empty_runs + 1 : 0;
+    return MHD_get_timeout(loop->daemon, &wait) == MHD_YES && wait == 0 &&
+           loop->empty_runs < MOST_EMPTY_RUNS;
+}
+
+void td_loop_pump(struct td_loop *loop) {
     if (loop->stopped)
         return;
     if (loop->lookout)
         td_lookout_end(loop->lookout);
-    MHD_run(loop->daemon);
-    td_loop_catch_up(loop);
-    loop->unfinished = MHD_get_timeout(loop->daemon, &wait) == MHD_YES && wait == 0;
+    if (!loop->unfinished)
+        loop->empty_runs = 0;
+    loop->unfinished = run_daemon(loop);
     loop->has_polled = false;
     const bool waits = loop->connections && !loop->unfinished;
     loop->lookout = waits ? &loop->lookouts[loop->exchanges > 0] : NULL;
@@ -78,7 +94,9 @@ static void on_sweep(uv_timer_t *timer) {
     struct td_loop *loop = timer->loop->data;
     if (loop->index == 0 && !loop->drain_deadline) // in case it ran out of descriptors
         uv_poll_start(&loop->http->incoming, UV_READABLE, td_connections_accept);
+    loop->last_sweep = uv_hrtime();
     td_connections_sweep(loop);
+    td_reservations_poll();
     td_memory_follow_trim();
     td_loop_pump(loop);
 }
@@ -96,7 +114,7 @@ static void on_wake(uv_async_t *async) {
     if (loop->http->stopping && !loop->drain_deadline)
         begin_drain(loop);
     td_connections_adopt(loop);
-    td_exchanges_resume_durable(loop);
+    td_exchanges_resume(loop);
     td_loop_pump(loop);
 }
 

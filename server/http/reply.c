@@ -88,12 +88,13 @@ static enum MHD_Result send_response(struct MHD_Connection *handle, unsigned sta
     return queued;
 }
 
+// It is a 503 because a 507 would say that no earlier try of the request has made its change.
 enum MHD_Result td_reply_out_of_memory(struct MHD_Connection *handle) {
-    static const char body[] = "{\"error\":{\"code\":\"resource_exhausted\",\"message\":"
+    static const char body[] = "{\"error\":{\"code\":\"unavailable\",\"message\":"
                                "\"out of memory: the server has reached --max-memory\"}}\n";
     struct MHD_Response *response = from_memory(body, strlen(body));
     add_header(response, response, "Content-Type", td_media_types[TD_WIRE_JSON]);
-    return response ? send_response(handle, MHD_HTTP_INSUFFICIENT_STORAGE, response) : MHD_NO;
+    return response ? send_response(handle, MHD_HTTP_SERVICE_UNAVAILABLE, response) : MHD_NO;
 }
 
 static void put_error_in_reply(struct td_exchange *exchange) {

@@ -37,13 +37,16 @@ td_status td_route_openapi(struct td_exchange *exchange) {
     return td_describe_openapi(json_body(exchange), &exchange->error);
 }
 
-// After a failed write only a restart helps, which is what a failed liveness probe brings.
+// After a failed write or a stall a restart helps, which is what a failed liveness probe brings.
 td_status td_route_health(struct td_exchange *exchange) {
     const struct td_service *service = exchange->service;
     if (service->phase != TD_RECOVERING && service->storage &&
         td_storage_stats(service->storage).failed)
         return td_fail(&exchange->error, TD_UNAVAILABLE,
                        "a write to the data directory failed; restart the server");
+    const char *stall = service->stall;
+    if (stall)
+        return td_fail(&exchange->error, TD_UNAVAILABLE, "the server has stalled: %s", stall);
     return answer_with(exchange, "{\"status\":\"ok\"}\n");
 }
 

@@ -2,12 +2,20 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/param.h>
 
 #include "core/memory.h"
 
+static atomic_uint_fast64_t calls_finished;
+
+uint64_t td_file_calls_finished(void) {
+    return calls_finished;
+}
+
 td_status td_io_check(int64_t result, const char *action, const char *name, td_error *error) {
+    calls_finished++;
     if (result >= 0)
         return TD_OK;
     char text[128];

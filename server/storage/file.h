@@ -51,6 +51,9 @@ TD_MUST_CHECK td_status td_file_truncate(const struct td_file *file, uint64_t si
 TD_MUST_CHECK td_status td_file_size(const struct td_file *file, uint64_t *size, td_error *error);
 TD_MUST_CHECK td_status td_file_sync(const struct td_file *file, td_error *error);
 
+// How many calls to the file system have returned. While it rises, the disk is working.
+uint64_t td_file_calls_finished(void);
+
 // Memory that O_DIRECT can use. Zeroed blocks are empty.
 struct td_blocks {
     char *data;

@@ -1,35 +1,33 @@
 #include "server/storage/recovery.h"
 
 #include <inttypes.h>
-#include <sys/param.h>
 #include <uv.h>
 
 #include "core/memory.h"
 #include "server/log.h"
+#include "server/memory/quota.h"
 #include "server/storage/snapshot.h"
 #include "server/store/receipts.h"
 
-enum { WORKING_MEMORY = 128 << 20 };
-
-// Variables that filled --max-memory must load under the same limit, so the memory that reading
-// takes is lent on top of it.
-static td_status load_snapshot(const struct td_file *directory, struct td_snapshot_id id,
-                               struct td_store *store, td_error *error) {
-    const size_t loan = MIN(td_memory_limit(), WORKING_MEMORY);
-    td_memory_unreserve(loan);
-    const td_status status = td_snapshot_read(directory, id, store, error);
-    if (td_memory_reserve(loan) && status != TD_RESOURCE_EXHAUSTED)
-        return status;
-    return td_fail(error, TD_RESOURCE_EXHAUSTED,
-                   "its snapshot does not fit in the %zu bytes of --max-memory", td_memory_limit());
-}
-
-static td_status load(struct td_recovery *recovery, const struct td_file *directory,
-                      struct td_store *store, td_error *error) {
+static td_status load_files(struct td_recovery *recovery, const struct td_file *directory,
+                            struct td_store *store, td_error *error) {
     TD_TRY(td_manifest_load(&recovery->manifest, directory, error));
     if (recovery->manifest.snapshot.generation > 0)
-        TD_TRY(load_snapshot(directory, recovery->manifest.snapshot, store, error));
+        TD_TRY(td_snapshot_read(directory, recovery->manifest.snapshot, store, error));
+    td_quota_set_duty(TD_REPLAYING);
     return td_replay(directory, &recovery->manifest, store, &recovery->end, error);
+}
+
+// Whatever was accepted under --max-memory must load under it, so only the outcome has to fit.
+static td_status load(struct td_recovery *recovery, const struct td_file *directory,
+                      struct td_store *store, td_error *error) {
+    td_quota_set_duty(TD_LOADING);
+    const td_status status = load_files(recovery, directory, store, error);
+    td_quota_set_duty(TD_ORDINARY_WORK);
+    if (status == TD_RESOURCE_EXHAUSTED || td_quota_used(TD_QUOTA_DATA) > td_memory_limit())
+        return td_fail(error, TD_RESOURCE_EXHAUSTED,
+                       "its data does not fit in the %zu bytes of --max-memory", td_memory_limit());
+    return status;
 }
 
 static void report(const struct td_recovery *recovery, struct td_store *store, uint64_t began) {

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "proto/record.h"
+#include "server/memory/quota.h"
 #include "server/storage/packet.h"
 #include "server/storage/watermark.h"
 
@@ -43,10 +44,12 @@ static td_status run_record(struct td_unpacker *unpacker, struct td_store *store
     struct td_results results = {0};
     td_status status = td_record_read(unpacker, &request);
     if (status == TD_OK)
-        status = td_store_execute(store, &request, (struct td_terms){.budget = TD_UNLIMITED},
-                                  &results, error);
+        status = td_store_execute(
+            store, &request, (struct td_terms){TD_UNLIMITED, .is_replay = true}, &results, error);
     td_results_fini(&results);
     td_request_fini(&request);
+    if (td_quota_room(TD_QUOTA_REQUESTS) < 0) // as it was when a request needed the room
+        td_store_reclaim(store);
     return status;
 }
 

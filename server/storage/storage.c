@@ -8,6 +8,7 @@
 #include "core/entropy.h"
 #include "core/memory.h"
 #include "server/log.h"
+#include "server/memory/quota.h"
 #include "server/storage/packet.h"
 #include "server/storage/recovery.h"
 #include "server/storage/snapshot.h"
@@ -19,9 +20,8 @@
 // A snapshot is due when the log is this many times the size of the data, and at least this large.
 enum { GROWTH_FACTOR = 2, LEAST_GROWTH = 64 << 20 };
 
-enum { LEAST_OVERDRAFT = 16 << 20 };
-
-_Static_assert(TD_MAX_PACKET + TD_SNAPSHOT_CHUNK < TD_STORAGE_BYTES, "the two buffers must fit");
+_Static_assert(TD_MAX_PACKET + TD_SNAPSHOT_CHUNK < TD_DISK_BUFFER_BYTES,
+               "the two buffers must fit");
 
 static const uint64_t second = 1000000000;
 
@@ -165,10 +165,9 @@ static td_status replace_snapshot(struct td_storage *storage, struct td_snapshot
 static td_status save(struct td_storage *storage, uint64_t spare, td_error *error) {
     struct td_snapshot_id id = {++storage->last_generation, td_entropy(), time(NULL)};
     const uint64_t changes = count_changes(storage), began = uv_hrtime();
-    // Variables leave room for a snapshot, but requests may be using it.
-    td_memory_set_overdraft(LEAST_OVERDRAFT + td_memory_limit() / 8);
+    td_quota_set_duty(TD_SAVING);
     const td_status status = replace_snapshot(storage, &id, spare, error);
-    td_memory_set_overdraft(0);
+    td_quota_set_duty(TD_ORDINARY_WORK);
     if (status != TD_OK) {
         storage->snapshot_failures++;
         td_error_prefix(error, "the snapshot failed: ");

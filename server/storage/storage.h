@@ -5,9 +5,6 @@
 
 enum td_durability { TD_DURABILITY_SYNC, TD_DURABILITY_SNAPSHOT, TD_DURABILITY_NONE };
 
-// The memory that a storage keeps for itself, at most.
-enum { TD_STORAGE_BYTES = 6 << 20 };
-
 struct td_fs;
 struct td_storage;
 

@@ -1,13 +1,15 @@
-// The one executor: claim, lock, check, log, commit, run, unlock.
+// The one executor. It plans a request, locks its variables, checks and logs it, and then computes.
 #include <sys/param.h>
+#include <uv.h>
 
+#include "server/memory/quota.h"
 #include "server/store/transaction.h"
 
 // Setting up a step costs about as much as moving this many bytes.
 enum { BYTES_PER_STEP = 8 << 10 };
 
 // With less work than this, sending a reply first would hold the locks for longer than it saves.
-enum { LEAST_OVERTAKEN = 1 << 20 };
+enum { LEAST_WORK_FOR_EARLY_REPLY = 1 << 20 };
 
 static td_status set_up(struct td_transaction *transaction) {
     const struct td_request *request = transaction->request;
@@ -27,19 +29,39 @@ static td_status set_up(struct td_transaction *transaction) {
     return TD_OK;
 }
 
-// A repeat takes its mutations' outputs from the receipt, and runs only its reads.
+static td_status plan(struct td_transaction *transaction) {
+    const struct td_request *request = transaction->request;
+    const bool has_key = request->idempotency.key && td_request_mutates(request);
+    TD_TRY(set_up(transaction));
+    if (has_key)
+        TD_TRY(td_receipts_open(transaction->store->receipts, request->idempotency.key,
+                                &transaction->claim, transaction->error));
+    TD_TRY(td_holds_acquire(transaction));
+    if (has_key)
+        td_holds_find_overwritten_reads(transaction);
+    for (size_t i = 0; i < request->count; i++) {
+        // A repeat needs none of its numbers, so under a key the refusal is left to the check.
+        if (td_step_read_ahead(transaction, &transaction->steps[i]) != TD_OK && !has_key) {
+            td_holds_note_positions(transaction);
+            return td_request_blame(request, i, transaction->error);
+        }
+    }
+    return TD_OK;
+}
+
+// A repeat takes its outputs from the receipt. It runs only the reads that can be made again.
 static td_status claim_key(struct td_transaction *transaction) {
     const struct td_request *request = transaction->request;
-    if (!request->idempotency.key || !td_request_mutates(request))
+    struct td_receipts *receipts = transaction->store->receipts;
+    if (!transaction->claim.slot)
         return TD_OK;
-    TD_TRY(td_receipts_claim(transaction->store->receipts, &request->idempotency,
-                             transaction->may_block, &transaction->claim, transaction->error));
+    TD_TRY(td_receipts_claim(receipts, &request->idempotency, &transaction->claim,
+                             transaction->error));
     if (!transaction->claim.is_repeat)
         return TD_OK;
-    transaction->results->replayed = true;
     for (size_t i = 0; i < request->count; i++)
-        transaction->steps[i].recalled = td_call_mutates(&request->calls[i]);
-    return td_receipts_recall(&transaction->claim, request, transaction->results,
+        transaction->steps[i].recalled = td_call_is_recorded(&request->calls[i]);
+    return td_receipts_recall(receipts, &transaction->claim, request, transaction->results,
                               transaction->error);
 }
 
@@ -70,7 +92,7 @@ static td_status prepare(struct td_transaction *transaction) {
         if (step->recalled)
             continue;
         if (td_step_must_wait(step)) {
-            TD_TRY(preserve_waiting(transaction, i, true));
+            TD_TRY(preserve_waiting(transaction, i, !transaction->terms.is_replay));
             run_waiting(transaction, i);
         }
         const td_status status = td_step_prepare(transaction, step);
@@ -93,30 +115,29 @@ static bool has_changes(const struct td_transaction *transaction) {
     return needs_receipt(transaction);
 }
 
-// What is stored must leave room for requests now, and fit when it is loaded after a restart.
-static td_status check_headroom(const struct td_transaction *transaction) {
+// Takes what the variables grow by out of the data's quota, until they are published.
+static td_status reserve_growth(const struct td_transaction *transaction, size_t *reserved) {
+    const struct td_reservation *reservation = transaction->terms.reservation;
     ptrdiff_t growth = 0;
-    for (size_t i = 0; transaction->terms.leaves_headroom && i < transaction->hold_count; i++) {
+    for (size_t i = 0; reservation && i < transaction->hold_count; i++) {
         const struct td_variable *variable = transaction->holds[i].variable;
         if (transaction->holds[i].changed)
             growth += (ptrdiff_t)(td_variable_footprint(variable) - variable->published_footprint);
     }
     if (growth <= 0)
         return TD_OK;
-    const size_t footprint = transaction->terms.set_aside + transaction->store->table.footprint +
-                             (size_t)growth + td_receipts_stats(transaction->store->receipts).bytes;
-    if (MAX(footprint, td_memory_used()) <= td_memory_storable())
-        return TD_OK;
-    return td_fail(transaction->error, TD_RESOURCE_EXHAUSTED,
-                   "out of memory: storing %td more bytes would leave too little of --max-memory "
-                   "for requests and snapshots",
-                   growth);
+    if (!td_quota_try_add_data((size_t)growth, reservation->held))
+        return td_fail(transaction->error, TD_RESOURCE_EXHAUSTED,
+                       "out of memory: storing %td more bytes would leave too little of "
+                       "--max-memory for requests and snapshots",
+                       growth);
+    *reserved = (size_t)growth;
+    return TD_OK;
 }
 
 // The last thing that can fail.
-static td_status write_down(struct td_transaction *transaction, uint64_t *position) {
+static td_status append_to_log(struct td_transaction *transaction, uint64_t *position) {
     struct td_store *store = transaction->store;
-    TD_TRY(check_headroom(transaction));
     if (needs_receipt(transaction))
         TD_TRY(td_receipts_draft(&transaction->claim, transaction->request, transaction->results,
                                  transaction->error));
@@ -133,10 +154,18 @@ static void note_removal(struct td_store *store, uint64_t position) {
     }
 }
 
-static void commit(struct td_transaction *transaction, uint64_t position) {
+// Marks the start of the arithmetic, or its end, on the variables that the request writes.
+static void count_writes(const struct td_transaction *transaction) {
+    for (size_t i = 0; i < transaction->hold_count; i++) {
+        if (transaction->holds[i].writes)
+            transaction->holds[i].variable->write_count++;
+    }
+}
+
+static void publish(struct td_transaction *transaction, uint64_t position) {
     struct td_store *store = transaction->store;
     const uint64_t stamp = ++store->changes;
-    pthread_rwlock_rdlock(&store->publishing);
+    td_gate_enter(&store->publishing, true);
     for (size_t i = 0; i < transaction->hold_count; i++) {
         const struct td_hold *hold = &transaction->holds[i];
         struct td_variable *variable = hold->variable;
@@ -148,12 +177,17 @@ static void commit(struct td_transaction *transaction, uint64_t position) {
             variable->lent_until = position;
         if (!td_value_exists(variable->value))
             note_removal(store, position);
+        if (variable->value.tensor != hold->original.tensor)
+            td_views_abandon(&variable->views);
         td_table_publish(&store->table, variable);
     }
-    pthread_rwlock_unlock(&store->publishing);
+    td_gate_leave(&store->publishing);
     if (needs_receipt(transaction))
         td_receipts_commit(store->receipts, &transaction->claim, position);
     transaction->results->position = MAX(transaction->results->position, position);
+    transaction->is_computing = true;
+    store->computing++;
+    count_writes(transaction);
 }
 
 static void roll_back(struct td_transaction *transaction) {
@@ -175,48 +209,79 @@ static void roll_back(struct td_transaction *transaction) {
     }
 }
 
-// Settles the request's outcome and its results, apart from the arithmetic that is still waiting.
-static td_status decide(struct td_transaction *transaction) {
+static td_status commit_changes(struct td_transaction *transaction) {
     uint64_t position = 0;
-    td_status status = prepare(transaction);
-    const bool changes = has_changes(transaction);
-    if (status == TD_OK && changes)
-        status = write_down(transaction, &position);
-    if (status != TD_OK) {
-        roll_back(transaction);
-        return status;
-    }
-    if (changes)
-        commit(transaction, position);
-    td_etag_report(transaction);
-    return TD_OK;
-}
-
-static td_status lock_and_decide(struct td_transaction *transaction) {
-    TD_TRY(set_up(transaction));
-    TD_TRY(claim_key(transaction));
-    TD_TRY(td_holds_acquire(transaction));
-    for (size_t i = 0; i < transaction->request->count; i++) {
-        if (td_step_read_ahead(transaction, &transaction->steps[i]) != TD_OK) {
-            td_holds_note_positions(transaction);
-            return td_request_blame(transaction->request, i, transaction->error);
-        }
-    }
-    TD_TRY(td_holds_lock(transaction));
-    const td_status status = decide(transaction);
-    td_holds_note_positions(transaction);
+    size_t growth = 0;
+    TD_TRY(reserve_growth(transaction, &growth));
+    const td_status status = append_to_log(transaction, &position);
+    if (status == TD_OK)
+        publish(transaction, position);
+    if (growth > 0)
+        td_quota_subtract(TD_QUOTA_DATA, growth);
     return status;
 }
 
-// The next request may come before this one's memory, which its work bounds, is freed.
-static bool leaves_room_for_another(const struct td_transaction *transaction) {
-    const size_t storable = td_memory_storable();
-    return transaction->terms.budget.spent <= storable - MIN(td_memory_used(), storable);
+// Decides the request's outcome and its results, apart from the arithmetic that is still waiting.
+static td_status decide(struct td_transaction *transaction) {
+    struct td_gate *gate = &transaction->store->preparing;
+    const bool mutates = !transaction->claim.is_repeat && td_request_mutates(transaction->request);
+    if (mutates && !td_gate_enter(gate, transaction->may_block))
+        return TD_WOULD_BLOCK;
+    td_status status = prepare(transaction);
+    if (status == TD_OK && has_changes(transaction))
+        status = commit_changes(transaction);
+    if (status == TD_OK)
+        td_etag_report(transaction);
+    else
+        roll_back(transaction);
+    if (mutates)
+        td_gate_leave(gate);
+    return status;
 }
 
-// Whether there is arithmetic left that the results do not show, and enough to be worth it.
-static bool can_be_overtaken(const struct td_transaction *transaction) {
-    if (transaction->terms.budget.spent < LEAST_OVERTAKEN || !leaves_room_for_another(transaction))
+// Whatever is slow to free is freed here, without the locks.
+static void clean_up(struct td_transaction *transaction) {
+    td_receipts_close(transaction->store->receipts, &transaction->claim);
+    for (size_t i = 0; transaction->steps && i < transaction->request->count; i++)
+        td_step_fini(&transaction->steps[i]);
+    td_holds_release(transaction);
+    td_arena_fini(&transaction->arena);
+}
+
+td_status td_store_plan(struct td_store *store, struct td_request *request, struct td_terms terms,
+                        struct td_results *results, struct td_transaction **transaction,
+                        td_error *error) {
+    struct td_transaction *planned = td_arena_alloc(&results->arena, 1, sizeof *planned);
+    if (!planned)
+        return td_out_of_memory(error, sizeof *planned);
+    *planned = (struct td_transaction){store, request, results, terms, .error = error};
+    const td_status status = plan(planned);
+    if (status == TD_OK)
+        *transaction = planned;
+    else
+        clean_up(planned);
+    return status;
+}
+
+bool td_transaction_lock(struct td_transaction *transaction, struct td_waiter *waiter) {
+    transaction->locks.waiter = waiter;
+    return td_locks_acquire(&transaction->store->locks, &transaction->locks);
+}
+
+td_status td_transaction_commit(struct td_transaction *transaction, bool may_block) {
+    transaction->may_block = may_block;
+    if (may_block)
+        transaction->terms.budget.limit = TD_UNLIMITED.limit;
+    td_status status = claim_key(transaction);
+    if (status == TD_OK)
+        status = decide(transaction);
+    td_holds_note_positions(transaction);
+    transaction->is_accepted = status == TD_OK;
+    return status;
+}
+
+bool td_transaction_can_reply_early(const struct td_transaction *transaction) {
+    if (!transaction->is_accepted || transaction->terms.budget.spent < LEAST_WORK_FOR_EARLY_REPLY)
         return false;
     bool has_arithmetic = false;
     for (size_t i = transaction->first_waiting; i < transaction->request->count; i++) {
@@ -227,51 +292,39 @@ static bool can_be_overtaken(const struct td_transaction *transaction) {
     return has_arithmetic;
 }
 
-td_status td_store_begin(struct td_store *store, struct td_request *request, struct td_terms terms,
-                         struct td_results *results, struct td_transaction **unfinished,
-                         td_error *error) {
-    struct td_transaction *transaction = td_arena_alloc(&results->arena, 1, sizeof *transaction);
-    *unfinished = NULL;
-    if (!transaction)
-        return td_out_of_memory(error, sizeof *transaction);
-    *transaction = (struct td_transaction){
-        .store = store,
-        .request = request,
-        .results = results,
-        .terms = terms,
-        .may_block = terms.budget.limit == TD_UNLIMITED.limit,
-        .error = error,
-    };
-    const td_status status = lock_and_decide(transaction);
-    if (td_status_is_failure(status) && results->replayed)
-        td_error_prefix(error, "the changes were applied earlier, but ");
-    transaction->is_accepted = status == TD_OK;
-    if (transaction->is_accepted && can_be_overtaken(transaction))
-        *unfinished = transaction;
-    else
-        td_store_finish(transaction);
-    return status;
-}
-
-void td_store_finish(struct td_transaction *transaction) {
+void td_transaction_finish(struct td_transaction *transaction) {
     if (!transaction)
         return;
     if (transaction->is_accepted)
         run_waiting(transaction, transaction->request->count);
-    td_holds_unlock(transaction);
-    td_receipts_release(transaction->store->receipts, &transaction->claim);
+    if (transaction->is_computing) {
+        count_writes(transaction);
+        transaction->store->computing--;
+    }
+    td_locks_release(&transaction->store->locks, &transaction->locks);
+    clean_up(transaction);
+}
 
-    // Whatever is slow to free is freed here, after the locks.
-    for (size_t i = 0; transaction->steps && i < transaction->request->count; i++)
-        td_step_fini(&transaction->steps[i]);
-    td_holds_release(transaction);
-    td_arena_fini(&transaction->arena);
+struct blocked_thread {
+    struct td_waiter waiter;
+    uv_sem_t woken;
+};
+
+static void wake_thread(struct td_waiter *waiter) {
+    uv_sem_post(&((struct blocked_thread *)waiter)->woken);
 }
 
 td_status td_store_execute(struct td_store *store, struct td_request *request,
                            struct td_terms terms, struct td_results *results, td_error *error) {
-    struct td_transaction *unfinished;
-    const td_status status = td_store_begin(store, request, terms, results, &unfinished, error);
-    td_store_finish(unfinished);
+    struct td_transaction *transaction;
+    struct blocked_thread thread = {{wake_thread}};
+    TD_TRY(td_store_plan(store, request, terms, results, &transaction, error));
+    uv_sem_init(&thread.woken, 0);
+    if (!td_transaction_lock(transaction, &thread.waiter))
+        uv_sem_wait(&thread.woken);
+    uv_sem_destroy(&thread.woken);
+    const td_status status =
+        td_transaction_commit(transaction, terms.budget.limit == TD_UNLIMITED.limit);
+    td_transaction_finish(transaction);
     return status;
 }

@@ -22,7 +22,7 @@ static size_t find_mentions(struct td_table *table, struct td_step *step, struct
     const struct td_call *call = step->call;
     const int params = td_op_param_count(call->op);
     size_t count = 0;
-    for (int i = 0; i <= params && !step->recalled; i++) {
+    for (int i = 0; i <= params; i++) {
         const char *name = i < params ? call->operands[i].name : call->store_as;
         if (name && room)
             room[count] = (struct mention){
@@ -35,6 +35,19 @@ static size_t find_mentions(struct td_table *table, struct td_step *step, struct
     return count;
 }
 
+// Tries under one idempotency key take turns like writes to one variable.
+static void list_locks(struct td_transaction *transaction) {
+    struct td_lock_request *locks = &transaction->locks;
+    for (size_t i = 0; i < transaction->hold_count; i++) {
+        const struct td_hold *hold = &transaction->holds[i];
+        locks->entries[locks->count++] =
+            (struct td_lock_entry){&hold->variable->lock, hold->writes};
+    }
+    if (transaction->claim.slot)
+        locks->entries[locks->count++] =
+            (struct td_lock_entry){td_claim_lock(&transaction->claim), true};
+}
+
 td_status td_holds_acquire(struct td_transaction *transaction) {
     struct td_table *table = &transaction->store->table;
     struct td_arena *arena = &transaction->arena;
@@ -43,8 +56,8 @@ td_status td_holds_acquire(struct td_transaction *transaction) {
         count += find_mentions(table, &transaction->steps[i], NULL);
     struct mention *mentions = td_arena_alloc(arena, count, sizeof *mentions);
     struct td_hold *holds = td_arena_alloc(arena, count, sizeof *holds);
-    transaction->locks = td_arena_alloc(arena, count, sizeof *transaction->locks);
-    if (!mentions || !holds || !transaction->locks)
+    transaction->locks.entries = td_arena_alloc(arena, count + 1, sizeof(struct td_lock_entry));
+    if (!mentions || !holds || !transaction->locks.entries)
         return td_out_of_memory(transaction->error, count * sizeof *holds);
     for (size_t i = 0, found = 0; i < transaction->request->count; i++)
         found += find_mentions(table, &transaction->steps[i], mentions + found);
@@ -65,32 +78,25 @@ td_status td_holds_acquire(struct td_transaction *transaction) {
     transaction->hold_count = held;
     if (count > 0 && !mentions[0].variable)
         return td_out_of_memory(transaction->error, sizeof(struct td_variable));
+    list_locks(transaction);
     return TD_OK;
 }
 
-static size_t names_lock_count(const struct td_transaction *transaction) {
-    for (size_t i = 0; i < transaction->request->count; i++) {
-        if (transaction->steps[i].target)
-            return 1;
+void td_holds_find_overwritten_reads(struct td_transaction *transaction) {
+    for (size_t i = transaction->request->count; i-- > 0;) {
+        const struct td_step *step = &transaction->steps[i];
+        struct td_call *call = step->call;
+        const bool only_reads = !td_call_mutates(call);
+        call->is_overwritten = false;
+        for (int j = 0; call->op->params[j].name; j++) {
+            if (!step->holds[j])
+                continue;
+            call->is_overwritten |= only_reads && step->holds[j]->is_written_later;
+            step->holds[j]->is_written_later |= td_call_writes(call, j);
+        }
+        if (step->target)
+            step->target->is_written_later = true;
     }
-    return 0;
-}
-
-td_status td_holds_lock(struct td_transaction *transaction) {
-    struct td_store *store = transaction->store;
-    const struct td_lock_request names = {&store->names, false};
-    const size_t creates = names_lock_count(transaction);
-    for (size_t i = 0; i < transaction->hold_count; i++) {
-        const struct td_hold *hold = &transaction->holds[i];
-        transaction->locks[i] = (struct td_lock_request){&hold->variable->lock, hold->writes};
-    }
-    TD_TRY(td_lock_all(&names, creates, transaction->may_block, &store->waits));
-    const td_status status = td_lock_all(transaction->locks, transaction->hold_count,
-                                         transaction->may_block, &store->waits);
-    transaction->is_locked = status == TD_OK;
-    if (status != TD_OK)
-        td_unlock_all(&names, creates);
-    return status;
 }
 
 void td_holds_note_positions(const struct td_transaction *transaction) {
@@ -103,14 +109,6 @@ void td_holds_note_positions(const struct td_transaction *transaction) {
             summary.dtype == TD_NO_DTYPE ? transaction->store->last_removal : state.position;
         *position = MAX(*position, seen);
     }
-}
-
-void td_holds_unlock(struct td_transaction *transaction) {
-    const struct td_lock_request names = {&transaction->store->names, false};
-    if (!transaction->is_locked)
-        return;
-    td_unlock_all(transaction->locks, transaction->hold_count);
-    td_unlock_all(&names, names_lock_count(transaction));
 }
 
 void td_holds_release(struct td_transaction *transaction) {

@@ -1,18 +1,20 @@
 // The inside of the store, for the files of this folder.
 #pragma once
 
+#include "server/store/gate.h"
 #include "server/store/locks.h"
 #include "server/store/store.h"
 #include "server/store/table.h"
 
 struct td_store {
     struct td_table table;
-    // Taken before any variable: for reading by whoever may create one, and for writing by whoever
-    // needs the set of them to hold still.
-    pthread_rwlock_t names;
-    // Taken for reading to publish a request's changes, and for writing to see them all or none.
-    pthread_rwlock_t publishing;
-    struct td_lock_waits waits;
+    struct td_lock_manager locks;
+    // A request is inside from its first change to a variable until it commits or rolls back. With
+    // the gate closed, the variables and the journal agree.
+    struct td_gate preparing;
+    // A request is inside while it publishes its changes, so that a listing sees all or none.
+    struct td_gate publishing;
+    atomic_size_t computing; // committed requests whose arithmetic is not done
     struct td_receipts *receipts;
     struct td_journal *journal;
     uint64_t epoch; // random, so that ETags differ from those of any earlier process

@@ -1,6 +1,7 @@
 // Many variables at once: listings, exports and snapshots.
 #include <stdlib.h>
 #include <sys/param.h>
+#include <uv.h>
 
 #include "server/store/internal.h"
 #include "server/store/receipts.h"
@@ -9,6 +10,7 @@ struct survey {
     struct td_store *store;
     struct td_listing *listing;
     struct td_variable **entries;
+    uint64_t *write_counts; // of the entries, when their views were opened
     size_t count;
 };
 
@@ -63,57 +65,61 @@ static td_status end(const struct survey *survey, td_status status) {
 td_status td_store_list(struct td_store *store, const char *prefix, struct td_listing *listing,
                         td_error *error) {
     struct survey survey = {store, listing};
-    pthread_rwlock_wrlock(&store->publishing);
+    td_gate_close(&store->publishing);
     td_status status = begin(&survey, prefix, error);
     if (status == TD_OK)
         status = add_all(&survey, NULL, error);
-    pthread_rwlock_unlock(&store->publishing);
+    td_gate_open(&store->publishing);
     return end(&survey, status);
 }
 
-// With every variable locked no change is under way, so the journal and the receipts agree with
-// them.
-static void cut_for_snapshot(const struct survey *survey) {
-    struct td_journal *journal = survey->store->journal;
-    if (journal)
-        survey->listing->position = journal->mark(journal);
-    td_receipts_pin(survey->store->receipts);
-}
-
-static td_status freeze_entries(const struct survey *survey, enum td_view_kind kind,
-                                td_error *error) {
-    struct td_lock_request *locks =
-        td_arena_alloc(&survey->listing->arena, survey->count, sizeof *locks);
-    if (!locks)
-        return td_out_of_memory(error, survey->count * sizeof *locks);
+// Needs the gate closed, so that the journal and the receipts agree with the variables.
+static td_status open_views(struct survey *survey, const char *prefix, enum td_view_kind kind,
+                            td_error *error) {
+    struct td_store *store = survey->store;
+    TD_TRY(begin(survey, prefix, error));
+    survey->write_counts = td_arena_alloc(&survey->listing->arena, survey->count, sizeof(uint64_t));
+    if (!survey->write_counts)
+        return td_out_of_memory(error, survey->count * sizeof(uint64_t));
     for (size_t i = 0; i < survey->count; i++)
-        locks[i].lock = &survey->entries[i]->lock;
-    TD_TRY(td_lock_all(locks, survey->count, true, &survey->store->waits));
-    const td_status status = add_all(survey, &kind, error);
-    if (status == TD_OK && kind == TD_VIEW_FIRM)
-        cut_for_snapshot(survey);
-    td_unlock_all(locks, survey->count);
-    return status;
+        survey->write_counts[i] = survey->entries[i]->write_count;
+    TD_TRY(add_all(survey, &kind, error));
+    if (kind != TD_VIEW_SNAPSHOT)
+        return TD_OK;
+    if (store->journal)
+        survey->listing->position = store->journal->mark(store->journal);
+    td_receipts_pin(store->receipts);
+    return TD_OK;
 }
 
+// Writes that were committed before the views opened belong in them, but may still be computing.
+static void await_arithmetic(const struct survey *survey) {
+    for (size_t i = 0; i < survey->count; i++) {
+        const uint64_t seen = survey->write_counts[i];
+        while (seen % 2 == 1 && survey->entries[i]->write_count == seen)
+            uv_sleep(1);
+    }
+}
+
+// It takes no variable's lock, so it waits in no queue, and a busy variable holds up no other.
 static td_status freeze(struct td_store *store, const char *prefix, enum td_view_kind kind,
                         struct td_listing *listing, td_error *error) {
     struct survey survey = {store, listing};
-    pthread_rwlock_wrlock(&store->names);
-    td_status status = begin(&survey, prefix, error);
+    td_gate_close(&store->preparing);
+    const td_status status = open_views(&survey, prefix, kind, error);
+    td_gate_open(&store->preparing);
     if (status == TD_OK)
-        status = freeze_entries(&survey, kind, error);
-    pthread_rwlock_unlock(&store->names);
+        await_arithmetic(&survey);
     return end(&survey, status);
 }
 
 td_status td_store_export(struct td_store *store, const char *prefix, struct td_listing *listing,
                           td_error *error) {
-    return freeze(store, prefix, TD_VIEW_YIELDING, listing, error);
+    return freeze(store, prefix, TD_VIEW_DOWNLOAD, listing, error);
 }
 
 td_status td_store_capture(struct td_store *store, struct td_listing *listing, td_error *error) {
-    return freeze(store, "", TD_VIEW_FIRM, listing, error);
+    return freeze(store, "", TD_VIEW_SNAPSHOT, listing, error);
 }
 
 void td_listing_fini(struct td_listing *listing) {

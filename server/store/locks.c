@@ -1,64 +1,58 @@
-// A thread waits without a deadline only while it holds nothing, so there can be no deadlock, and
-// one that wants a busy variable does not keep others from the idle ones that it also wants. Its
-// patience doubles each time it backs off, so it is not starved either.
 #include "server/store/locks.h"
 
-#include <time.h>
+#include <utlist.h>
 #include <uv.h>
 
-enum { NANOSECONDS = 1000000000, FIRST_PATIENCE = 500000 };
-
-void td_lock_init(pthread_rwlock_t *lock) {
-    pthread_rwlockattr_t attributes;
-    pthread_rwlockattr_init(&attributes);
-    pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
-    pthread_rwlock_init(lock, &attributes);
-    pthread_rwlockattr_destroy(&attributes);
+bool td_locks_acquire(struct td_lock_manager *manager, struct td_lock_request *request) {
+    size_t missing = 0;
+    pthread_mutex_lock(&manager->mutex);
+    for (size_t i = 0; i < request->count; i++) {
+        struct td_lock_entry *entry = &request->entries[i];
+        struct td_lock *lock = entry->lock;
+        entry->request = request;
+        entry->is_granted = entry->writes ? !lock->queue : lock->writers == 0;
+        missing += !entry->is_granted;
+        lock->writers += entry->writes;
+        DL_APPEND(lock->queue, entry);
+    }
+    request->missing = missing;
+    if (missing > 0)
+        request->queued_at = uv_hrtime();
+    pthread_mutex_unlock(&manager->mutex);
+    return missing == 0;
 }
 
-static int wait_for(struct td_lock_request request, uint64_t patience) {
-    if (patience == 0)
-        return (request.writes ? pthread_rwlock_wrlock : pthread_rwlock_rdlock)(request.lock);
-    struct timespec deadline;
-    timespec_get(&deadline, TIME_UTC);
-    patience += (uint64_t)deadline.tv_nsec;
-    deadline.tv_sec += (time_t)(patience / NANOSECONDS);
-    deadline.tv_nsec = (long)(patience % NANOSECONDS);
-    return (request.writes ? pthread_rwlock_timedwrlock : pthread_rwlock_timedrdlock)(request.lock,
-                                                                                      &deadline);
-}
-
-// A patience of 0 is endless.
-static bool take(struct td_lock_request request, uint64_t patience, struct td_lock_waits *waits) {
-    if ((request.writes ? pthread_rwlock_trywrlock : pthread_rwlock_tryrdlock)(request.lock) == 0)
-        return true;
-    const uint64_t start = uv_hrtime();
-    const bool taken = wait_for(request, patience) == 0;
-    waits->count++;
-    waits->nanoseconds += uv_hrtime() - start;
-    return taken;
-}
-
-td_status td_lock_all(const struct td_lock_request *requests, size_t count, bool may_block,
-                      struct td_lock_waits *waits) {
-    size_t held = count; // the one that was busy last time, and is now taken first
-    for (uint64_t patience = FIRST_PATIENCE;; patience *= 2) {
-        size_t next = 0;
-        while (next < count && (next == held || take(requests[next], patience, waits)))
-            next++;
-        if (next == count)
-            return TD_OK;
-        td_unlock_all(requests, next);
-        if (held > next && held < count)
-            td_unlock_all(requests + held, 1);
-        if (!may_block)
-            return TD_WOULD_BLOCK;
-        held = next;
-        take(requests[held], 0, waits);
+// Grants the lock to the writer at the front of its queue, or to all the readers there. Requests
+// that then have all their locks are added to `ready`.
+static void grant_next(struct td_lock *lock, struct td_lock_request **ready) {
+    for (struct td_lock_entry *entry = lock->queue; entry && !entry->is_granted;
+         entry = entry->next) {
+        if (entry->writes && entry != lock->queue)
+            return;
+        entry->is_granted = true;
+        if (--entry->request->missing == 0)
+            DL_APPEND(*ready, entry->request);
+        if (entry->writes)
+            return;
     }
 }
 
-void td_unlock_all(const struct td_lock_request *requests, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        pthread_rwlock_unlock(requests[i].lock);
+void td_locks_release(struct td_lock_manager *manager, struct td_lock_request *request) {
+    struct td_lock_request *ready = NULL;
+    pthread_mutex_lock(&manager->mutex);
+    for (size_t i = 0; i < request->count; i++) {
+        struct td_lock_entry *entry = &request->entries[i];
+        struct td_lock *lock = entry->lock;
+        DL_DELETE(lock->queue, entry);
+        lock->writers -= entry->writes;
+        grant_next(lock, &ready);
+    }
+    pthread_mutex_unlock(&manager->mutex);
+
+    for (struct td_lock_request *next; ready; ready = next) {
+        next = ready->next; // once woken, the request may be freed at any moment
+        manager->waits++;
+        manager->wait_nanoseconds += uv_hrtime() - ready->queued_at;
+        ready->waiter->wake(ready->waiter);
+    }
 }

@@ -1,4 +1,8 @@
-// Taking many reader-writer locks at once, without deadlock and without stalling bystanders.
+// Reader-writer locks that are granted first come, first served.
+//
+// A request joins the queues of all its locks in one step, so any two requests stand in the same
+// order in every queue that they share. The oldest request therefore waits for nobody: there is no
+// deadlock, and neither readers nor writers starve.
 #pragma once
 
 #include <pthread.h>
@@ -6,24 +10,42 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "core/error.h"
+#include "server/waiter.h"
 
-struct td_lock_request {
-    pthread_rwlock_t *lock;
+// A zeroed lock is free.
+struct td_lock {
+    struct td_lock_entry *queue; // those who hold it, then those who wait
+    size_t writers;              // in the queue
+};
+
+// One request's place in one queue. The caller fills the first two fields.
+struct td_lock_entry {
+    struct td_lock *lock;
     bool writes;
+    bool is_granted;
+    struct td_lock_request *request;
+    struct td_lock_entry *prev, *next;
 };
 
-struct td_lock_waits {
-    atomic_uint_fast64_t count;
-    atomic_uint_fast64_t nanoseconds;
+// The caller fills the first three fields. No two entries may name the same lock.
+struct td_lock_request {
+    struct td_lock_entry *entries;
+    size_t count;
+    struct td_waiter *waiter;
+    size_t missing;     // entries that are not granted yet
+    uint64_t queued_at; // in nanoseconds
+    struct td_lock_request *prev, *next;
 };
 
-// A lock at which new readers queue behind a waiting writer.
-void td_lock_init(pthread_rwlock_t *lock);
+struct td_lock_manager {
+    pthread_mutex_t mutex; // guards every lock's queue
+    atomic_uint_fast64_t waits;
+    atomic_uint_fast64_t wait_nanoseconds;
+};
 
-// Takes all of the locks, which must differ, or none. Unless `may_block`, it waits only a moment
-// and then gives TD_WOULD_BLOCK.
-TD_MUST_CHECK td_status td_lock_all(const struct td_lock_request *requests, size_t count,
-                                    bool may_block, struct td_lock_waits *waits);
+// Returns true if the request has its locks. Otherwise its waiter is woken once it has them, which
+// may happen before this function returns.
+bool td_locks_acquire(struct td_lock_manager *manager, struct td_lock_request *request);
 
-void td_unlock_all(const struct td_lock_request *requests, size_t count);
+// May be called on another thread than the one that acquired them.
+void td_locks_release(struct td_lock_manager *manager, struct td_lock_request *request);

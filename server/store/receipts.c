@@ -2,38 +2,52 @@
 
 #include <inttypes.h>
 #include <pthread.h>
-#include <sys/param.h>
 #include <utlist.h>
 
 #include "core/entropy.h"
+#include "server/memory/quota.h"
 #include "server/store/hash.h"
 #include "server/store/receipt.h"
 
 enum {
-    // Receipts may take this much, or this part of --max-memory if that is less.
-    MOST_BYTES = 256 << 20,
-    MEMORY_SHARE = 8,
     // What the allocator and the table's buckets add to each key, roughly.
-    OVERHEAD = 64,
+    OVERHEAD = 80,
     // Each claim forgets at most this many expired keys, so none takes long.
     SWEEP = 8,
+    // Results up to this size, such as those of any single update, count as part of their key.
+    SMALL_RESULTS = 512,
+    // When requests need the room, the newest results still keep this part of the working memory.
+    KEPT_ON_RECLAIM = 64,
+};
+
+// Nothing in a committed receipt changes but its links, and that its results may be given up.
+struct td_receipt {
+    struct td_receipt *prev, *next; // in the order of their commits
+    struct td_receipt *prev_large, *next_large;
+    struct td_receipt *next_retired;
+    struct td_receipt_slot *slot;
+    uint64_t serial; // counts commits
+    uint64_t position;
+    struct td_idempotency idempotency; // borrows its key
+    struct td_packed_results *results; // or NULL
 };
 
 struct td_receipt_slot {
     UT_hash_handle hh;
     struct td_receipt *receipt; // NULL until the first commit
-    bool is_claimed;
+    struct td_lock lock;
+    size_t claims;
     char key[];
 };
 
 struct td_receipts {
     uint64_t seed; // secret, so that clients cannot choose keys that collide
     pthread_mutex_t lock;
-    pthread_cond_t released;
     struct td_receipt_slot *slots;
     struct td_receipt *oldest;
-    // Receipts up to this one stay linked, so that they can be read without the lock. Those that
-    // are replaced meanwhile wait in `retired`.
+    struct td_receipt *oldest_large; // of those with large results
+    // Receipts up to this one stay linked, so that a snapshot can go through them. Those that are
+    // replaced meanwhile wait in `retired`.
     struct td_receipt *pinned;
     struct td_receipt *first_pinned;
     struct td_receipt *retired;
@@ -47,26 +61,56 @@ struct td_receipts *td_receipts_create(void) {
         return NULL;
     receipts->seed = td_entropy();
     pthread_mutex_init(&receipts->lock, NULL);
-    pthread_cond_init(&receipts->released, NULL);
     return receipts;
 }
 
-static size_t slot_footprint(size_t key_bytes) {
-    return sizeof(struct td_receipt_slot) + key_bytes + OVERHEAD;
+static bool is_large(const struct td_packed_results *results) {
+    return results && results->footprint > SMALL_RESULTS;
+}
+
+static enum td_quota quota_of(const struct td_packed_results *results) {
+    return is_large(results) ? TD_QUOTA_RESULTS : TD_QUOTA_KEYS;
+}
+
+static void count_in(struct td_receipts *receipts, enum td_quota quota, size_t bytes) {
+    receipts->stats.bytes += bytes;
+    td_quota_add(quota, bytes);
+}
+
+static void count_out(struct td_receipts *receipts, enum td_quota quota, size_t bytes) {
+    receipts->stats.bytes -= bytes;
+    td_quota_subtract(quota, bytes);
+}
+
+// A key counts from its first commit.
+static size_t key_footprint(const struct td_receipt_slot *slot) {
+    return sizeof *slot + slot->hh.keylen + sizeof(struct td_receipt) + OVERHEAD;
+}
+
+static void drop_results(struct td_receipts *receipts, struct td_receipt *receipt) {
+    if (!receipt->results)
+        return;
+    if (is_large(receipt->results))
+        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the list holds this receipt
+        DL_DELETE2(receipts->oldest_large, receipt, prev_large, next_large);
+    count_out(receipts, quota_of(receipt->results), receipt->results->footprint);
+    td_packed_results_unref(receipt->results);
+    receipt->results = NULL;
 }
 
 static void drop_receipt(struct td_receipts *receipts, struct td_receipt *receipt) {
+    drop_results(receipts, receipt);
     // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the list holds this receipt
     DL_DELETE(receipts->oldest, receipt);
-    receipts->stats.bytes -= receipt->footprint;
-    td_receipt_destroy(receipt);
+    td_free(receipt);
 }
 
 static void drop_slot(struct td_receipts *receipts, struct td_receipt_slot *slot) {
-    if (slot->receipt)
+    if (slot->receipt) {
         drop_receipt(receipts, slot->receipt);
-    receipts->stats.keys--;
-    receipts->stats.bytes -= slot_footprint(slot->hh.keylen);
+        receipts->stats.keys--;
+        count_out(receipts, TD_QUOTA_KEYS, key_footprint(slot));
+    }
     // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the table holds this slot
     HASH_DEL(receipts->slots, slot);
     td_free(slot);
@@ -77,7 +121,6 @@ void td_receipts_destroy(struct td_receipts *receipts) {
         return;
     while (receipts->slots)
         drop_slot(receipts, receipts->slots);
-    pthread_cond_destroy(&receipts->released);
     pthread_mutex_destroy(&receipts->lock);
     td_free(receipts);
 }
@@ -86,56 +129,63 @@ static bool has_expired(const struct td_receipt *receipt, int64_t now) {
     return receipt->idempotency.time < now - TD_RECEIPT_SECONDS;
 }
 
-static size_t capacity(void) {
-    return MIN(td_memory_limit() / MEMORY_SHARE, MOST_BYTES);
+static bool are_keys_full(void) {
+    return td_quota_room(TD_QUOTA_KEYS) <= 0;
 }
 
 static void sweep(struct td_receipts *receipts, int64_t now) {
-    for (int i = 0; !receipts->pinned && (i < SWEEP || receipts->stats.bytes >= capacity()); i++) {
+    for (int i = 0; !receipts->pinned && (i < SWEEP || are_keys_full()); i++) {
         const struct td_receipt *oldest = receipts->oldest;
-        if (!oldest || !has_expired(oldest, now) || oldest->slot->is_claimed)
+        if (!oldest || !has_expired(oldest, now) || oldest->slot->claims > 0)
             return;
         drop_slot(receipts, oldest->slot);
     }
 }
 
-static td_status add_slot(struct td_receipts *receipts, const char *key, unsigned length,
-                          unsigned hash, struct td_receipt_slot **added, td_error *error) {
-    if (receipts->stats.bytes >= capacity() && !receipts->replaying)
-        return td_fail(error, TD_RESOURCE_EXHAUSTED,
-                       "no room for a new Idempotency-Key: the %" PRIu64 " of the last hour fill "
-                       "their %zu bytes. Reuse a key with a rising Idempotency-Sequence",
-                       receipts->stats.keys, capacity());
+static struct td_receipt_slot *add_slot(struct td_receipts *receipts, const char *key,
+                                        unsigned length, unsigned hash) {
     struct td_receipt_slot *slot = td_calloc(1, sizeof *slot + length + 1);
-    if (slot) {
-        memcpy(slot->key, key, length + 1);
-        HASH_ADD_KEYPTR_BYHASHVALUE(hh, receipts->slots, slot->key, length, hash, slot);
-    }
-    if (!slot || !slot->hh.tbl) {
-        td_free(slot);
-        return td_out_of_memory(error, slot_footprint(length));
-    }
-    receipts->stats.keys++;
-    receipts->stats.bytes += slot_footprint(length);
-    *added = slot;
-    return TD_OK;
+    if (!slot)
+        return NULL;
+    memcpy(slot->key, key, length + 1);
+    HASH_ADD_KEYPTR_BYHASHVALUE(hh, receipts->slots, slot->key, length, hash, slot);
+    if (slot->hh.tbl)
+        return slot;
+    td_free(slot);
+    return NULL;
 }
 
-// Finds or adds the key's slot, once no other request holds it.
-static td_status find_slot(struct td_receipts *receipts, const char *key, bool may_block,
-                           struct td_receipt_slot **found, td_error *error) {
+td_status td_receipts_open(struct td_receipts *receipts, const char *key, struct td_claim *claim,
+                           td_error *error) {
     const unsigned length = (unsigned)strlen(key);
     const unsigned hash = (unsigned)XXH3_64bits_withSeed(key, length, receipts->seed);
-    for (;;) {
-        HASH_FIND_BYHASHVALUE(hh, receipts->slots, key, length, hash, *found);
-        if (!*found)
-            return add_slot(receipts, key, length, hash, found, error);
-        if (!(*found)->is_claimed)
-            return TD_OK;
-        if (!may_block)
-            return TD_WOULD_BLOCK;
-        pthread_cond_wait(&receipts->released, &receipts->lock);
-    }
+    struct td_receipt_slot *slot;
+    pthread_mutex_lock(&receipts->lock);
+    HASH_FIND_BYHASHVALUE(hh, receipts->slots, key, length, hash, slot);
+    if (!slot)
+        slot = add_slot(receipts, key, length, hash);
+    if (slot)
+        slot->claims++;
+    pthread_mutex_unlock(&receipts->lock);
+    *claim = (struct td_claim){slot};
+    return slot ? TD_OK : td_out_of_memory(error, sizeof *slot + length);
+}
+
+void td_receipts_close(struct td_receipts *receipts, struct td_claim *claim) {
+    if (!claim->slot)
+        return;
+    if (claim->draft)
+        td_packed_results_unref(claim->draft->results);
+    td_free(claim->draft);
+    pthread_mutex_lock(&receipts->lock);
+    if (--claim->slot->claims == 0 && !claim->slot->receipt)
+        drop_slot(receipts, claim->slot);
+    pthread_mutex_unlock(&receipts->lock);
+    *claim = (struct td_claim){0};
+}
+
+struct td_lock *td_claim_lock(const struct td_claim *claim) {
+    return &claim->slot->lock;
 }
 
 static td_status compare(const struct td_idempotency *earlier, const struct td_idempotency *now,
@@ -160,77 +210,153 @@ static td_status compare(const struct td_idempotency *earlier, const struct td_i
 }
 
 static td_status claim_locked(struct td_receipts *receipts,
-                              const struct td_idempotency *idempotency, bool may_block,
-                              struct td_claim *claim, td_error *error) {
-    struct td_receipt_slot *slot;
-    bool is_repeat = false;
+                              const struct td_idempotency *idempotency, struct td_claim *claim,
+                              td_error *error) {
+    const struct td_receipt *earlier = claim->slot->receipt;
     sweep(receipts, idempotency->time);
-    TD_TRY(find_slot(receipts, idempotency->key, may_block, &slot, error));
-    if (slot->receipt && !receipts->replaying && !has_expired(slot->receipt, idempotency->time))
-        TD_TRY(compare(&slot->receipt->idempotency, idempotency, &is_repeat, error));
-    slot->is_claimed = true;
-    receipts->stats.repeats += is_repeat;
-    *claim = (struct td_claim){is_repeat, slot, is_repeat ? slot->receipt : NULL};
-    return TD_OK;
+    if (receipts->replaying)
+        return TD_OK;
+    if (!earlier && are_keys_full())
+        return td_fail(error, TD_RESOURCE_EXHAUSTED,
+                       "no room for a new Idempotency-Key: the %" PRIu64 " of the last hour fill "
+                       "their %zu bytes. Reuse a key with a rising Idempotency-Sequence",
+                       receipts->stats.keys, td_quota_used(TD_QUOTA_KEYS));
+    if (!earlier || has_expired(earlier, idempotency->time))
+        return TD_OK;
+    return compare(&earlier->idempotency, idempotency, &claim->is_repeat, error);
 }
 
 td_status td_receipts_claim(struct td_receipts *receipts, const struct td_idempotency *idempotency,
-                            bool may_block, struct td_claim *claim, td_error *error) {
+                            struct td_claim *claim, td_error *error) {
     pthread_mutex_lock(&receipts->lock);
-    const td_status status = claim_locked(receipts, idempotency, may_block, claim, error);
+    const td_status status = claim_locked(receipts, idempotency, claim, error);
     pthread_mutex_unlock(&receipts->lock);
     return status;
 }
 
-td_status td_receipts_recall(const struct td_claim *claim, const struct td_request *request,
-                             struct td_results *results, td_error *error) {
-    return td_receipt_unpack(claim->receipt, request, results, error);
+// The receipt of this request's first try, or NULL. Needs the mutex.
+static const struct td_receipt *find_first_try(const struct td_claim *claim,
+                                               const struct td_idempotency *idempotency,
+                                               bool has_fingerprint) {
+    const struct td_receipt *receipt = claim->slot->receipt;
+    if (!receipt || has_expired(receipt, idempotency->time))
+        return NULL;
+    struct td_idempotency now = *idempotency;
+    if (!has_fingerprint)
+        memcpy(now.fingerprint, receipt->idempotency.fingerprint, sizeof now.fingerprint);
+    bool is_repeat = false;
+    td_error ignored;
+    return compare(&receipt->idempotency, &now, &is_repeat, &ignored) == TD_OK && is_repeat
+               ? receipt
+               : NULL;
 }
 
-static void address(struct td_claim *claim, const struct td_idempotency *idempotency) {
-    claim->receipt->slot = claim->slot;
-    claim->receipt->idempotency = *idempotency;
-    claim->receipt->idempotency.key = claim->slot->key;
+enum td_key_use td_receipts_look_up(struct td_receipts *receipts, const struct td_claim *claim,
+                                    const struct td_idempotency *idempotency,
+                                    bool has_fingerprint) {
+    pthread_mutex_lock(&receipts->lock);
+    enum td_key_use use = claim->slot->claims > 1 ? TD_KEY_IN_FLIGHT : TD_KEY_UNUSED;
+    if (use == TD_KEY_UNUSED && find_first_try(claim, idempotency, has_fingerprint))
+        use = TD_KEY_APPLIED;
+    pthread_mutex_unlock(&receipts->lock);
+    return use;
+}
+
+// Gives a reference to the first try's results, or NULL if they were given up.
+static struct td_packed_results *begin_recall(struct td_receipts *receipts,
+                                              const struct td_claim *claim,
+                                              const struct td_idempotency *idempotency,
+                                              struct td_results *results) {
+    pthread_mutex_lock(&receipts->lock);
+    const struct td_receipt *receipt = find_first_try(claim, idempotency, true);
+    struct td_packed_results *packed = receipt ? td_packed_results_ref(receipt->results) : NULL;
+    results->position = receipt ? receipt->position : 0;
+    results->replayed = true;
+    receipts->stats.repeats++;
+    pthread_mutex_unlock(&receipts->lock);
+    return packed;
+}
+
+static td_status results_given_up(td_error *error) {
+    return td_fail(error, TD_RESULTS_LOST, "there was no room to keep them");
+}
+
+td_status td_receipts_recall(struct td_receipts *receipts, const struct td_claim *claim,
+                             const struct td_request *request, struct td_results *results,
+                             td_error *error) {
+    struct td_packed_results *packed =
+        begin_recall(receipts, claim, &request->idempotency, results);
+    const td_status status =
+        packed ? td_results_unpack(packed, request, results, error) : results_given_up(error);
+    td_packed_results_unref(packed);
+    return status;
+}
+
+td_status td_receipts_recall_as(struct td_receipts *receipts, const struct td_claim *claim,
+                                const struct td_idempotency *idempotency, const struct td_op *op,
+                                struct td_results *results, td_error *error) {
+    struct td_packed_results *packed = begin_recall(receipts, claim, idempotency, results);
+    td_status status = TD_RESULTS_LOST; // for the reason that `error` has already
+    if (op)
+        status =
+            packed ? td_results_unpack_as(packed, op, results, error) : results_given_up(error);
+    td_packed_results_unref(packed);
+    return status;
+}
+
+static td_status begin_draft(struct td_claim *claim, const struct td_idempotency *idempotency,
+                             td_error *error) {
+    claim->draft = td_alloc(sizeof *claim->draft);
+    if (!claim->draft)
+        return td_out_of_memory(error, sizeof *claim->draft);
+    *claim->draft = (struct td_receipt){.slot = claim->slot, .idempotency = *idempotency};
+    claim->draft->idempotency.key = claim->slot->key;
+    return TD_OK;
 }
 
 td_status td_receipts_draft(struct td_claim *claim, const struct td_request *request,
                             const struct td_results *results, td_error *error) {
-    td_receipt_destroy(claim->receipt);
-    claim->receipt = NULL;
-    TD_TRY(td_receipt_create(request, results, &claim->receipt, error));
-    address(claim, &request->idempotency);
-    return TD_OK;
+    TD_TRY(begin_draft(claim, &request->idempotency, error));
+    return td_results_pack(request, results, &claim->draft->results, error);
+}
+
+static void add_results(struct td_receipts *receipts, struct td_receipt *receipt) {
+    if (receipt->results)
+        count_in(receipts, quota_of(receipt->results), receipt->results->footprint);
+    if (!is_large(receipt->results))
+        return;
+    while (receipts->oldest_large && td_quota_room(TD_QUOTA_RESULTS) < 0)
+        drop_results(receipts, receipts->oldest_large);
+    DL_APPEND2(receipts->oldest_large, receipt, prev_large, next_large);
 }
 
 void td_receipts_commit(struct td_receipts *receipts, struct td_claim *claim, uint64_t position) {
-    struct td_receipt *receipt = claim->receipt;
+    struct td_receipt *receipt = claim->draft;
     pthread_mutex_lock(&receipts->lock);
     struct td_receipt *earlier = claim->slot->receipt;
-    if (earlier && receipts->pinned && earlier->serial <= receipts->pinned->serial)
+    if (!earlier) {
+        receipts->stats.keys++;
+        count_in(receipts, TD_QUOTA_KEYS, key_footprint(claim->slot));
+    } else if (receipts->pinned && earlier->serial <= receipts->pinned->serial) {
         LL_PREPEND2(receipts->retired, earlier, next_retired);
-    else if (earlier)
+    } else {
         drop_receipt(receipts, earlier);
+    }
     receipt->position = position;
     receipt->serial = ++receipts->stats.commits;
-    receipts->stats.bytes += receipt->footprint;
     DL_APPEND(receipts->oldest, receipt);
+    add_results(receipts, receipt);
     claim->slot->receipt = receipt;
     pthread_mutex_unlock(&receipts->lock);
-    claim->receipt = NULL;
+    claim->draft = NULL;
 }
 
-void td_receipts_release(struct td_receipts *receipts, struct td_claim *claim) {
-    if (!claim->slot)
-        return;
-    if (!claim->is_repeat)
-        td_receipt_destroy(claim->receipt);
+void td_receipts_reclaim(struct td_receipts *receipts) {
+    const size_t kept = td_working_memory() / KEPT_ON_RECLAIM;
     pthread_mutex_lock(&receipts->lock);
-    claim->slot->is_claimed = false;
-    if (!claim->slot->receipt)
-        drop_slot(receipts, claim->slot);
+    while (receipts->oldest_large && td_quota_used(TD_QUOTA_RESULTS) > kept)
+        drop_results(receipts, receipts->oldest_large);
     pthread_mutex_unlock(&receipts->lock);
-    pthread_cond_broadcast(&receipts->released);
-    *claim = (struct td_claim){0};
 }
 
 void td_receipts_set_replaying(struct td_receipts *receipts, bool replaying) {
@@ -257,13 +383,23 @@ void td_receipts_unpin(struct td_receipts *receipts) {
     pthread_mutex_unlock(&receipts->lock);
 }
 
+static td_status save_receipt(struct td_receipts *receipts, const struct td_receipt *receipt,
+                              struct td_sink *sink, td_error *error) {
+    pthread_mutex_lock(&receipts->lock);
+    struct td_packed_results *packed = td_packed_results_ref(receipt->results);
+    pthread_mutex_unlock(&receipts->lock);
+    const td_status status = td_receipt_write(&receipt->idempotency, packed, sink, error);
+    td_packed_results_unref(packed);
+    return status;
+}
+
 // The receipts end with the number 0, which is an idempotency without a key.
 td_status td_receipts_save(struct td_receipts *receipts, int64_t now, struct td_sink *sink,
                            td_error *error) {
     for (const struct td_receipt *receipt = receipts->first_pinned; receipt;
          receipt = receipt == receipts->pinned ? NULL : receipt->next) {
         if (!has_expired(receipt, now))
-            TD_TRY(td_receipt_write(receipt, sink, error));
+            TD_TRY(save_receipt(receipts, receipt, sink, error));
     }
     td_sink_number(sink, 0);
     return TD_OK;
@@ -276,13 +412,13 @@ td_status td_receipts_load(struct td_receipts *receipts, struct td_unpacker *unp
         if (unpacker->status != TD_OK || !idempotency.key)
             return unpacker->status;
         struct td_claim claim = {0};
-        TD_TRY(td_receipts_claim(receipts, &idempotency, true, &claim, unpacker->error));
-        const td_status status = td_receipt_read(unpacker, &claim.receipt);
-        if (status == TD_OK) {
-            address(&claim, &idempotency);
+        TD_TRY(td_receipts_open(receipts, key, &claim, unpacker->error));
+        td_status status = begin_draft(&claim, &idempotency, unpacker->error);
+        if (status == TD_OK)
+            status = td_receipt_read(unpacker, &claim.draft->results);
+        if (status == TD_OK)
             td_receipts_commit(receipts, &claim, 0);
-        }
-        td_receipts_release(receipts, &claim);
+        td_receipts_close(receipts, &claim);
         TD_TRY(status);
     }
 }

@@ -8,6 +8,13 @@ enum {
     WORK_PER_ELEMENT = 512,
 };
 
+td_status td_transaction_reserve(struct td_transaction *transaction, size_t bytes) {
+    struct td_reservation *reservation = transaction->terms.reservation;
+    if (reservation && !td_reservation_add(reservation, bytes))
+        return td_out_of_memory(transaction->error, bytes);
+    return TD_OK;
+}
+
 static td_status admit_bytes(struct td_transaction *transaction, size_t bytes) {
     const size_t limit = transaction->terms.max_result_bytes;
     if (limit && bytes > limit - transaction->result_bytes)
@@ -16,6 +23,7 @@ static td_status admit_bytes(struct td_transaction *transaction, size_t bytes) {
                        "at a time%s, or keep the output with store_as",
                        limit, transaction->terms.as_text ? " or in safetensors" : "");
     transaction->result_bytes += bytes;
+    TD_TRY(td_transaction_reserve(transaction, bytes));
     return transaction->terms.as_text ? td_budget_spend(&transaction->terms.budget, bytes) : TD_OK;
 }
 
@@ -73,7 +81,7 @@ static td_status report_variable(struct td_transaction *transaction, struct td_s
     if (!streams)
         TD_TRY(admit_value(transaction, value));
     if (streams || !value.tensor)
-        return td_variable_freeze(variable, TD_VIEW_YIELDING, output, transaction->error);
+        return td_variable_freeze(variable, TD_VIEW_DOWNLOAD, output, transaction->error);
     struct td_tensor *copy;
     TD_TRY(td_step_copy_later(transaction, step, value.tensor, &copy));
     output->value.tensor = td_tensor_ref(copy);

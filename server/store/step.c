@@ -66,6 +66,8 @@ static td_status allocate(struct td_transaction *transaction, struct td_step *st
     TD_TRY(td_tensor_measure(output->dtype, &output->shape, &bytes, transaction->error));
     if (!replaces && (index > 0 || !step->target))
         TD_TRY(td_transaction_admit(transaction, output->dtype, &output->shape));
+    else
+        TD_TRY(td_transaction_reserve(transaction, bytes));
     TD_TRY(spend(transaction, bytes));
     TD_TRY(
         td_tensor_create(output->dtype, &output->shape, &output->value.tensor, transaction->error));
@@ -211,9 +213,10 @@ td_status td_step_preserve(struct td_transaction *transaction, struct td_step *s
         struct td_tensor *tensor = step->frame.args[i].tensor;
         // A tensor made by this very request needs no undoing: it would be dropped.
         if (undoable && !hold->undo && tensor == hold->original.tensor &&
-            !(hold->undo = td_view_open(&hold->variable->views, tensor, TD_VIEW_FIRM)))
+            !(hold->undo = td_view_open(&hold->variable->views, tensor, TD_VIEW_UNDO)))
             return td_out_of_memory(transaction->error, sizeof *hold);
-        TD_TRY(td_views_preserve(&hold->variable->views, tensor, &step->frame, transaction->error));
+        TD_TRY(td_views_preserve(&hold->variable->views, tensor, &step->frame,
+                                 transaction->may_block, transaction->error));
     }
     return TD_OK;
 }

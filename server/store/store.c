@@ -7,8 +7,9 @@ struct td_store *td_store_create(void) {
     if (!store)
         return NULL;
     td_table_init(&store->table);
-    td_lock_init(&store->names);
-    td_lock_init(&store->publishing);
+    pthread_mutex_init(&store->locks.mutex, NULL);
+    td_gate_init(&store->preparing);
+    td_gate_init(&store->publishing);
     store->receipts = td_receipts_create();
     store->epoch = td_entropy();
     if (store->receipts)
@@ -21,8 +22,9 @@ void td_store_destroy(struct td_store *store) {
     if (!store)
         return;
     td_receipts_destroy(store->receipts);
-    pthread_rwlock_destroy(&store->publishing);
-    pthread_rwlock_destroy(&store->names);
+    td_gate_fini(&store->publishing);
+    td_gate_fini(&store->preparing);
+    pthread_mutex_destroy(&store->locks.mutex);
     td_table_fini(&store->table);
     td_free(store);
 }
@@ -43,14 +45,18 @@ td_status td_store_restore(struct td_store *store, const char *name, struct td_v
     struct td_variable *variable = td_table_acquire(&store->table, name);
     if (!variable)
         return td_out_of_memory(error, sizeof *variable);
-    pthread_rwlock_wrlock(&variable->lock);
     td_value_unref(variable->value);
     variable->value = td_value_ref(value);
     variable->state.version = version;
     td_table_publish(&store->table, variable);
-    pthread_rwlock_unlock(&variable->lock);
     td_table_release(&store->table, variable);
     return TD_OK;
+}
+
+void td_store_reclaim(void *store) {
+    td_receipts_reclaim(((struct td_store *)store)->receipts);
+    while (td_views_drop_download()) {
+    }
 }
 
 struct td_receipts *td_store_receipts(struct td_store *store) {
@@ -62,7 +68,8 @@ struct td_store_stats td_store_stats(struct td_store *store) {
         .changes = store->changes,
         .variables = store->table.variables,
         .bytes = store->table.bytes,
-        .lock_waits = store->waits.count,
-        .lock_wait_nanoseconds = store->waits.nanoseconds,
+        .lock_waits = store->locks.waits,
+        .lock_wait_nanoseconds = store->locks.wait_nanoseconds,
+        .computing = store->computing,
     };
 }

@@ -3,6 +3,7 @@
 
 #include "proto/request.h"
 #include "proto/result.h"
+#include "server/memory/reservation.h"
 
 struct td_store;
 struct td_receipts;
@@ -34,29 +35,43 @@ TD_MUST_CHECK td_status td_store_await(struct td_store *store, uint64_t position
                                        td_error *error);
 
 struct td_terms {
-    // With a limited budget the executor gives TD_WOULD_BLOCK rather than wait for the disk, or for
-    // more than a moment for a lock.
+    // With a limited budget the executor gives TD_WOULD_BLOCK rather than wait for anything.
     struct td_budget budget;
     size_t max_result_bytes; // of the data copied into the results; 0 for no limit
-    bool leaves_headroom;    // variables may not grow past td_memory_storable
-    size_t set_aside;        // of that, for what a restart allocates before it loads them
-    bool as_text;            // the results will be JSON, which is larger and slower to make
-    bool streams;            // a large variable's data may come as a source
+    // For the request's outputs. With one, variables also may not grow past their quota.
+    struct td_reservation *reservation;
+    bool as_text;   // the results will be JSON, which is larger and slower to make
+    bool streams;   // a large variable's data may come as a source
+    bool is_replay; // the request was accepted once, so nothing is kept to undo it
 };
 
-// Runs the request's calls in isolation, all or none. Fills empty results, which the caller
-// finishes even after a failure.
+// Runs the request's calls in isolation, all or none, and blocks while it waits for their locks.
+// Fills empty results, which the caller finishes even after a failure.
 TD_MUST_CHECK td_status td_store_execute(struct td_store *store, struct td_request *request,
                                          struct td_terms terms, struct td_results *results,
                                          td_error *error);
 
-// The same in two halves, so that a reply can leave before the arithmetic, which cannot fail. If
-// the results do not depend on it, `*unfinished` may be set. The locks are then still held: this
-// thread must finish it soon, before it uses the store again or frees the request or the results.
-TD_MUST_CHECK td_status td_store_begin(struct td_store *store, struct td_request *request,
-                                       struct td_terms terms, struct td_results *results,
-                                       struct td_transaction **unfinished, td_error *error);
-void td_store_finish(struct td_transaction *transaction); // accepts NULL
+// The same in four phases, each of which may run on another thread. A transaction that was planned
+// must be locked, and once it has its locks it must be finished.
+
+// Finds the request's variables. The transaction lives in `results`, and keeps `error`.
+TD_MUST_CHECK td_status td_store_plan(struct td_store *store, struct td_request *request,
+                                      struct td_terms terms, struct td_results *results,
+                                      struct td_transaction **transaction, td_error *error);
+
+// Returns true if it has its locks. Otherwise the waiter is woken once it has them.
+bool td_transaction_lock(struct td_transaction *transaction, struct td_waiter *waiter);
+
+// Checks and logs the request, after which it cannot fail. Any other status than TD_OK means that
+// nothing has changed. `may_block` lifts the limit on the budget.
+TD_MUST_CHECK td_status td_transaction_commit(struct td_transaction *transaction, bool may_block);
+
+// Whether the results are complete already, and much arithmetic is left. The reply can then leave
+// before the transaction is finished.
+bool td_transaction_can_reply_early(const struct td_transaction *transaction);
+
+// Does the arithmetic and releases the locks. Accepts NULL.
+void td_transaction_finish(struct td_transaction *transaction);
 
 // Variables sorted by name. A zeroed listing is empty.
 struct td_listing {
@@ -76,15 +91,19 @@ TD_MUST_CHECK td_status td_store_export(struct td_store *store, const char *pref
                                         struct td_listing *listing, td_error *error);
 
 // The same for a snapshot: every variable, with `position` the journal's mark, and the receipts
-// pinned at that moment. If memory runs out it is the writers that are refused.
+// pinned at that moment. If memory runs out, writers wait until more of it has been read.
 TD_MUST_CHECK td_status td_store_capture(struct td_store *store, struct td_listing *listing,
                                          td_error *error);
 
 void td_listing_fini(struct td_listing *listing);
 
-// Adds a variable from a snapshot, taking a reference to the value itself.
+// Adds a variable from a snapshot, taking a reference to the value itself. Nothing else may be
+// using the store.
 TD_MUST_CHECK td_status td_store_restore(struct td_store *store, const char *name,
                                          struct td_value value, uint64_t version, td_error *error);
+
+// Gives up the memory that downloads and receipts keep, for requests. `store` is a td_store.
+void td_store_reclaim(void *store);
 
 struct td_receipts *td_store_receipts(struct td_store *store);
 
@@ -94,6 +113,7 @@ struct td_store_stats {
     uint64_t bytes;
     uint64_t lock_waits;
     uint64_t lock_wait_nanoseconds;
+    uint64_t computing; // requests whose arithmetic is under way
 };
 
 struct td_store_stats td_store_stats(struct td_store *store);

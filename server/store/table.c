@@ -1,17 +1,18 @@
 #include "server/store/table.h"
 
-#include "server/store/locks.h"
+#include "server/memory/quota.h"
+#include "server/thread.h"
 
 void td_table_init(struct td_table *table) {
     *table = (struct td_table){0};
-    td_lock_init(&table->lock);
+    td_rwlock_init(&table->lock);
 }
 
 static void destroy_entry(struct td_variable *variable) {
     td_views_abandon(&variable->views);
     td_value_unref(variable->value);
     pthread_mutex_destroy(&variable->mutex);
-    pthread_rwlock_destroy(&variable->lock);
+    td_quota_subtract(TD_QUOTA_DATA, variable->published_footprint);
     td_free(variable);
 }
 
@@ -39,7 +40,6 @@ static struct td_variable *add_entry(struct td_table *table, const char *name, s
         return NULL;
     memcpy(variable->name, name, length);
     variable->users = 1;
-    td_lock_init(&variable->lock);
     pthread_mutex_init(&variable->mutex, NULL);
     HASH_ADD_KEYPTR(hh, table->entries, variable->name, length, variable);
     if (variable->hh.tbl)
@@ -122,7 +122,7 @@ void td_table_publish(struct td_table *table, struct td_variable *variable) {
     const size_t footprint = td_variable_footprint(variable);
     if (footprint != variable->published_footprint || summary->bytes != bytes) {
         table->bytes += summary->bytes - bytes;
-        table->footprint += footprint - variable->published_footprint;
+        td_quota_add(TD_QUOTA_DATA, footprint - variable->published_footprint);
         variable->published_footprint = footprint;
     }
     if (exists != existed) {

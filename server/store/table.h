@@ -6,6 +6,7 @@
 
 #include "server/store/digest.h"
 #include "server/store/hash.h"
+#include "server/store/locks.h"
 #include "server/store/view.h"
 
 struct td_variable_state {
@@ -15,11 +16,14 @@ struct td_variable_state {
 };
 
 struct td_variable {
-    pthread_rwlock_t lock; // guards the next four
+    struct td_lock lock;   // guards the next four
     struct td_value value; // absent if there is no such variable
     struct td_variable_state state;
     uint64_t lent_until;   // the journal may be reading `value` until this position is on disk
     struct td_view *views; // readers add to it under `mutex`
+
+    // Odd from a write's commit until its arithmetic is done.
+    atomic_uint_fast64_t write_count;
 
     // The outcome of the last finished change, for those who will not wait for `lock`.
     pthread_mutex_t mutex;
@@ -37,7 +41,6 @@ struct td_table {
     struct td_variable *entries;
     atomic_uint_fast64_t variables;
     atomic_uint_fast64_t bytes;
-    atomic_size_t footprint;
     struct td_digest digest;
 };
 
@@ -66,6 +69,6 @@ void td_variable_peek(struct td_variable *variable, struct td_summary *summary,
                       struct td_variable_state *state);
 
 // Gives `output` the variable's data as it is now: a copy of a list, or a view of a tensor.
-// Needs the variable's lock.
+// No write may be changing its value.
 TD_MUST_CHECK td_status td_variable_freeze(struct td_variable *variable, enum td_view_kind kind,
                                            struct td_output *output, td_error *error);

@@ -16,7 +16,8 @@ struct td_hold {
     bool writes;
     bool unsettled; // a step that has not run yet will write its data, or read its list
     bool changed;
-    bool lent; // its value is the request's own, which the journal may keep
+    bool is_written_later; // while the steps are looked at from last to first
+    bool lent;             // its value is the request's own, which the journal may keep
     struct td_value original;
     uint64_t original_version;
     struct td_view *undo;
@@ -51,20 +52,21 @@ struct td_transaction {
     struct td_step *steps; // one for each call
     size_t first_waiting;  // the steps before it have run
     struct td_hold *holds; // sorted by address, one for each variable
-    struct td_lock_request *locks;
     size_t hold_count;
-    bool is_locked;
+    struct td_lock_request locks; // of the variables, and of the idempotency key
     bool is_accepted;
+    bool is_computing; // it has committed writes, and counts in the store's `computing`
     size_t result_bytes;
 };
 
 // holds.c
 
-// Finds every variable that the steps name, without locking it.
+// Finds every variable that the steps name, and lists the locks to take.
 TD_MUST_CHECK td_status td_holds_acquire(struct td_transaction *transaction);
-TD_MUST_CHECK td_status td_holds_lock(struct td_transaction *transaction);
-void td_holds_unlock(struct td_transaction *transaction); // if they were locked
 void td_holds_release(struct td_transaction *transaction);
+
+// Sets each call's `is_overwritten`.
+void td_holds_find_overwritten_reads(struct td_transaction *transaction);
 
 // Makes the reply wait until all that the request can have seen, even to be refused, is on disk.
 // Needs no lock.
@@ -111,6 +113,9 @@ TD_MUST_CHECK td_status td_step_report(struct td_transaction *transaction, struc
 // Counts an output that the reply will hold against the limit, before it is allocated.
 TD_MUST_CHECK td_status td_transaction_admit(struct td_transaction *transaction, td_dtype dtype,
                                              const struct td_shape *shape);
+
+// Reserves working memory for what the request is about to allocate.
+TD_MUST_CHECK td_status td_transaction_reserve(struct td_transaction *transaction, size_t bytes);
 
 // A new tensor that will get the contents of `from` once the step has run. The step owns it.
 TD_MUST_CHECK td_status td_step_copy_later(struct td_transaction *transaction, struct td_step *step,

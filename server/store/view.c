@@ -3,8 +3,12 @@
 #include <pthread.h>
 #include <string.h>
 #include <sys/param.h>
+#include <utlist.h>
+#include <uv.h>
 
 #include "core/memory.h"
+#include "server/memory/quota.h"
+#include "server/memory/reservation.h"
 
 enum {
     LINE = TD_CACHE_LINE,
@@ -32,11 +36,49 @@ struct td_view {
     struct td_view *next;
     atomic_int owners; // the reader and the list
     enum td_view_kind kind;
+    struct td_view *prev_download, *next_download;
+    atomic_size_t kept_bytes; // under TD_QUOTA_PAST_STATES
+
     pthread_mutex_t mutex;    // guards the rest
-    struct td_tensor *tensor; // NULL once closed, or given up for lack of memory
+    struct td_tensor *tensor; // NULL once read, closed or dropped
     size_t cursor;            // bytes read
     struct chunk **chunks;    // NULL until the first write
 };
+
+// The downloads that may be keeping memory. This mutex is taken before any view's.
+static pthread_mutex_t downloads_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct td_view *downloads;
+
+enum outcome { SAVED, OVER_QUOTA, OUT_OF_MEMORY };
+
+static void give_back(struct td_view *view, size_t bytes) {
+    if (view->kind == TD_VIEW_UNDO)
+        return;
+    view->kept_bytes -= bytes;
+    td_quota_subtract(TD_QUOTA_PAST_STATES, bytes);
+}
+
+// On failure it gives NULL, and says why in `outcome`.
+static void *allocate(struct td_view *view, size_t bytes, enum outcome *outcome) {
+    if (view->kind != TD_VIEW_UNDO) {
+        if (!td_quota_try_add(TD_QUOTA_PAST_STATES, bytes)) {
+            *outcome = OVER_QUOTA;
+            return NULL;
+        }
+        view->kept_bytes += bytes;
+    }
+    void *block = td_alloc(bytes);
+    if (!block) {
+        give_back(view, bytes);
+        *outcome = OUT_OF_MEMORY;
+    }
+    return block;
+}
+
+static void *allocate_zeroed(struct td_view *view, size_t bytes, enum outcome *outcome) {
+    void *block = allocate(view, bytes, outcome);
+    return block ? memset(block, 0, bytes) : NULL;
+}
 
 static size_t chunk_count(const struct td_view *view) {
     return howmany(view->tensor->bytes, CHUNK);
@@ -46,11 +88,14 @@ static void free_chunk(struct td_view *view, size_t index) {
     struct chunk *chunk = view->chunks ? view->chunks[index] : NULL;
     if (!chunk)
         return;
+    size_t bytes = sizeof *chunk;
     for (struct page *page = chunk->newest, *older; page; page = older) {
         older = page->older;
         td_free(page);
+        bytes += sizeof *page;
     }
     td_free(chunk);
+    give_back(view, bytes);
     view->chunks[index] = NULL;
 }
 
@@ -59,15 +104,51 @@ static void let_go(struct td_view *view) {
         free_chunk(view, i);
     td_free(view->chunks);
     td_tensor_unref(view->tensor);
+    give_back(view, view->kept_bytes);
     view->chunks = NULL;
     view->tensor = NULL;
 }
 
-static void disown(struct td_view *view) {
-    if (atomic_fetch_sub(&view->owners, 1) == 1) {
-        pthread_mutex_destroy(&view->mutex);
-        td_free(view);
+static void drop(struct td_view *view) {
+    pthread_mutex_lock(&view->mutex);
+    let_go(view);
+    pthread_mutex_unlock(&view->mutex);
+}
+
+// Most downloads never keep anything, so one is listed only when it is about to.
+static void list_download(struct td_view *view) {
+    if (view->kind != TD_VIEW_DOWNLOAD)
+        return;
+    pthread_mutex_lock(&downloads_mutex);
+    if (!view->prev_download)
+        DL_APPEND2(downloads, view, prev_download, next_download);
+    pthread_mutex_unlock(&downloads_mutex);
+}
+
+bool td_views_drop_download(void) {
+    struct td_view *largest = NULL;
+    pthread_mutex_lock(&downloads_mutex);
+    for (struct td_view *view = downloads; view; view = view->next_download) {
+        if (view->kept_bytes > (largest ? largest->kept_bytes : 0))
+            largest = view;
     }
+    if (largest)
+        drop(largest);
+    pthread_mutex_unlock(&downloads_mutex);
+    return largest != NULL;
+}
+
+static void disown(struct td_view *view) {
+    if (atomic_fetch_sub(&view->owners, 1) > 1)
+        return;
+    if (view->kind == TD_VIEW_DOWNLOAD) {
+        pthread_mutex_lock(&downloads_mutex);
+        if (view->prev_download)
+            DL_DELETE2(downloads, view, prev_download, next_download);
+        pthread_mutex_unlock(&downloads_mutex);
+    }
+    pthread_mutex_destroy(&view->mutex);
+    td_free(view);
 }
 
 static bool is_saved(const struct chunk *chunk, size_t line) {
@@ -131,14 +212,14 @@ static td_status read_view(struct td_source *source, void *into, size_t bytes, t
             return td_fail(error, TD_RESOURCE_EXHAUSTED,
                            "out of memory: more changed during the download than could be kept");
     }
+    if (view->kind == TD_VIEW_SNAPSHOT)
+        td_reservations_poll();
     return TD_OK;
 }
 
 static void close_view(struct td_source *source) {
     struct td_view *view = (struct td_view *)source;
-    pthread_mutex_lock(&view->mutex);
-    let_go(view);
-    pthread_mutex_unlock(&view->mutex);
+    drop(view);
     disown(view);
 }
 
@@ -183,60 +264,84 @@ void td_view_restore(struct td_view *view) {
     }
 }
 
-static bool save_line(struct chunk *chunk, size_t line, const char *live, size_t bytes) {
+static enum outcome save_line(struct td_view *view, struct chunk *chunk, size_t at) {
+    const size_t line = at % CHUNK / LINE, bytes_left = view->tensor->bytes - at;
+    const char *live = (const char *)view->tensor->data + at;
+    enum outcome outcome = SAVED;
     struct page *page = chunk->newest;
     if (!page || page->count == PAGE_LINES) {
-        page = td_alloc(sizeof *page);
+        page = allocate(view, sizeof *page, &outcome);
         if (!page)
-            return false;
+            return outcome;
         page->older = chunk->newest;
         page->count = 0;
         chunk->newest = page;
     }
-    if (bytes >= LINE)
+    if (bytes_left >= LINE)
         memcpy(page->bytes[page->count], live, LINE);
     else
-        memcpy(page->bytes[page->count], live, bytes);
+        memcpy(page->bytes[page->count], live, bytes_left);
     page->lines[page->count++] = (uint16_t)line;
     chunk->saved[line / 64] |= UINT64_C(1) << line % 64;
-    return true;
+    return SAVED;
 }
 
 // Saves the unread lines of the tensor's bytes [from, to), which lie in one chunk.
-static bool save_lines(struct td_view *view, size_t from, size_t to) {
-    if (to <= view->cursor - view->cursor % LINE)
-        return true;
-    if (!view->chunks && !(view->chunks = td_calloc(chunk_count(view), sizeof(struct chunk *))))
-        return false;
+static enum outcome save_lines(struct td_view *view, size_t from, size_t to) {
+    enum outcome outcome = SAVED;
+    if (!view->tensor || to <= view->cursor - view->cursor % LINE)
+        return SAVED;
+    if (!view->chunks)
+        view->chunks = allocate_zeroed(view, chunk_count(view) * sizeof(struct chunk *), &outcome);
+    if (!view->chunks)
+        return outcome;
     struct chunk **chunk = &view->chunks[from / CHUNK];
-    if (!*chunk && !(*chunk = td_calloc(1, sizeof **chunk)))
-        return false;
-    const struct td_tensor *tensor = view->tensor;
-    for (size_t at = MAX(from, view->cursor) / LINE * LINE; at < to; at += LINE) {
-        const size_t line = at % CHUNK / LINE;
-        if (!is_saved(*chunk, line) &&
-            !save_line(*chunk, line, (const char *)tensor->data + at, tensor->bytes - at))
-            return false;
+    if (!*chunk && !(*chunk = allocate_zeroed(view, sizeof **chunk, &outcome)))
+        return outcome;
+    for (size_t at = MAX(from, view->cursor) / LINE * LINE; at < to && outcome == SAVED;
+         at += LINE) {
+        if (!is_saved(*chunk, at % CHUNK / LINE))
+            outcome = save_line(view, *chunk, at);
     }
-    return true;
+    return outcome;
 }
 
 struct saving {
     struct td_view *view;
-    bool failed;
+    bool may_block;
+    td_status status;
 };
+
+// Gives TD_OK if saving should be tried again. A snapshot frees what it has read, and needs nothing
+// saved there, so waiting for it always ends.
+static td_status make_room(const struct saving *saving, enum outcome outcome) {
+    struct td_view *view = saving->view;
+    if (outcome == OUT_OF_MEMORY && view->kind != TD_VIEW_DOWNLOAD)
+        return TD_RESOURCE_EXHAUSTED;
+    if (!saving->may_block)
+        return TD_WOULD_BLOCK;
+    if (td_views_drop_download())
+        return TD_OK;
+    if (view->kind == TD_VIEW_DOWNLOAD)
+        drop(view);
+    else
+        uv_sleep(1);
+    return TD_OK;
+}
 
 // The mutex is held for a chunk at most, so that a reader on an event loop never waits long.
 static void save_range(void *context, size_t offset, size_t bytes) {
     struct saving *saving = context;
     struct td_view *view = saving->view;
-    for (size_t from = offset, to; !saving->failed && from < offset + bytes; from = to) {
-        to = MIN(offset + bytes, from - from % CHUNK + CHUNK);
+    for (size_t from = offset; saving->status == TD_OK && from < offset + bytes;) {
+        const size_t to = MIN(offset + bytes, from - from % CHUNK + CHUNK);
         pthread_mutex_lock(&view->mutex);
-        saving->failed = view->tensor && !save_lines(view, from, to);
-        if (saving->failed && view->kind == TD_VIEW_YIELDING)
-            let_go(view);
+        const enum outcome outcome = save_lines(view, from, to);
         pthread_mutex_unlock(&view->mutex);
+        if (outcome == SAVED)
+            from = to;
+        else
+            saving->status = make_room(saving, outcome);
     }
 }
 
@@ -248,20 +353,22 @@ static bool shows(struct td_view *view, const struct td_tensor *tensor) {
 }
 
 td_status td_views_preserve(struct td_view **views, const struct td_tensor *tensor,
-                            const struct td_frame *frame, td_error *error) {
+                            const struct td_frame *frame, bool may_block, td_error *error) {
     drop_closed(views);
     for (struct td_view *view = *views; view; view = view->next) {
-        struct saving saving = {view, false};
+        struct saving saving = {view, may_block, TD_OK};
         if (!shows(view, tensor))
             continue;
+        list_download(view);
         if (frame->op->touch)
             frame->op->touch(frame, save_range, &saving);
         else
             save_range(&saving, 0, tensor->bytes);
-        if (saving.failed && view->kind == TD_VIEW_FIRM)
-            return td_fail(error, TD_RESOURCE_EXHAUSTED,
-                           "out of memory: no room under --max-memory to keep the values that "
-                           "this op overwrites, for a snapshot or to undo the batch");
+        if (saving.status == TD_RESOURCE_EXHAUSTED) {
+            td_error_set_out_of_memory(error, sizeof(struct page));
+            td_error_prefix(error, "cannot keep the values that this op overwrites: ");
+        }
+        TD_TRY(saving.status);
     }
     return TD_OK;
 }
@@ -269,6 +376,13 @@ td_status td_views_preserve(struct td_view **views, const struct td_tensor *tens
 void td_views_abandon(struct td_view **views) {
     for (struct td_view *view; (view = *views);) {
         *views = view->next;
+        list_download(view);
+        pthread_mutex_lock(&view->mutex);
+        if (view->tensor && view->kind != TD_VIEW_UNDO) {
+            view->kept_bytes += view->tensor->bytes;
+            td_quota_add(TD_QUOTA_PAST_STATES, view->tensor->bytes);
+        }
+        pthread_mutex_unlock(&view->mutex);
         disown(view);
     }
 }

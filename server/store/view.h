@@ -10,10 +10,11 @@
 
 struct td_view;
 
-// What happens when there is no memory to save a line.
+// What a view is for, which decides what happens when there is no room to save a line.
 enum td_view_kind {
-    TD_VIEW_YIELDING, // reading the view fails
-    TD_VIEW_FIRM,     // the write is refused
+    TD_VIEW_DOWNLOAD, // the view is dropped, and reading it fails
+    TD_VIEW_SNAPSHOT, // downloads are dropped, and then the write waits until more has been read
+    TD_VIEW_UNDO,     // the write fails, as it does for any other memory that its request needs
 };
 
 // Adds a view to `*views`, the list that the tensor's writers go through. No write may be under
@@ -27,9 +28,15 @@ struct td_source *td_view_source(struct td_view *view);
 // Puts the saved lines back into the tensor. The view must not have been read.
 void td_view_restore(struct td_view *view);
 
-// Saves what the frame's op will overwrite in `tensor`. Needs the variable's write lock.
+// Saves what the frame's op will overwrite in `tensor`. Needs the variable's write lock. Unless
+// `may_block`, it gives TD_WOULD_BLOCK rather than make room.
 TD_MUST_CHECK td_status td_views_preserve(struct td_view **views, const struct td_tensor *tensor,
-                                          const struct td_frame *frame, td_error *error);
+                                          const struct td_frame *frame, bool may_block,
+                                          td_error *error);
 
-// Lets go of a list whose tensors will not be written again. Open views live on until closed.
+// Empties the list when its variable has let go of the tensor. Open views live on until closed,
+// and the whole tensor then counts as a past state.
 void td_views_abandon(struct td_view **views);
+
+// Drops the download that keeps the most memory. Returns false if none keeps any.
+bool td_views_drop_download(void);

@@ -77,16 +77,17 @@ def test_put_and_delete_repeat_their_status(service):
     assert statuses() == [201, 200, 200, 204, 404]
 
 
-def test_a_batch_repeats_what_it_popped_and_reads_again(service):
+def test_a_batch_repeats_what_it_popped_and_what_it_read_before(service):
     service.client.create(queue=QUEUE)
     length = {"op": "TensorListLength", "input_handle": "queue"}
     pop = {"op": "TensorListPopBack", "input_handle": "queue"}
-    ops = [length, pop, length, pop]
+    ops = [length, pop, length, pop, length]
     first = service.client.batch(ops, key("k")).ok()["results"]
-    assert [first[0]["length"], first[2]["length"]] == [3, 2]
+    assert [result["length"] for result in first[::2]] == [3, 2, 1]
+    service.client.op("TensorListPopBack", input_handle="queue").ok()
     service.interrupt()
     again = service.client.batch(ops, key("k")).ok()["results"]
-    assert [again[0]["length"], again[2]["length"]] == [1, 1]
+    assert [result["length"] for result in again[::2]] == [3, 2, 0]  # the last read runs again
     for at in (1, 3):
         assert_same(again[at]["tensor"], first[at]["tensor"])
         assert again[at]["output_handle"]["version"] == first[at]["output_handle"]["version"]

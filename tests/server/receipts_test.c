@@ -1,4 +1,3 @@
-#include <pthread.h>
 #include <stdio.h>
 
 #include "core/memory.h"
@@ -20,21 +19,23 @@ static void tear_down(void) {
 
 enum verdict { APPLIED, REPEAT, REFUSED };
 
-// Takes a request without calls through the steps that the executor would.
-static enum verdict use(struct td_idempotency idempotency) {
-    const struct td_request request = {.idempotency = idempotency};
+// Takes a request through the steps that the executor would.
+static enum verdict submit(const struct td_request *request, const struct td_results *results) {
     struct td_claim claim = {0};
-    td_error problem;
-    if (td_receipts_claim(receipts, &idempotency, true, &claim, &problem) != TD_OK) {
-        error = problem;
-        return REFUSED;
+    assert_ok(td_receipts_open(receipts, request->idempotency.key, &claim, &error));
+    enum verdict verdict = REFUSED;
+    if (td_receipts_claim(receipts, &request->idempotency, &claim, &error) == TD_OK)
+        verdict = claim.is_repeat ? REPEAT : APPLIED;
+    if (verdict == APPLIED) {
+        assert_ok(td_receipts_draft(&claim, request, results, &error));
+        td_receipts_commit(receipts, &claim, 7);
     }
-    const bool is_repeat = claim.is_repeat;
-    if (!is_repeat &&
-        td_receipts_draft(&claim, &request, &(struct td_results){0}, &problem) == TD_OK)
-        td_receipts_commit(receipts, &claim, 1);
-    td_receipts_release(receipts, &claim);
-    return is_repeat ? REPEAT : APPLIED;
+    td_receipts_close(receipts, &claim);
+    return verdict;
+}
+
+static enum verdict use(struct td_idempotency idempotency) {
+    return submit(&(struct td_request){.idempotency = idempotency}, &(struct td_results){0});
 }
 
 #define USE(...) use((struct td_idempotency){__VA_ARGS__})
@@ -68,19 +69,18 @@ END_TEST
 
 START_TEST(a_refusal_is_not_remembered) {
     const struct td_request request = {.idempotency = {"k"}};
-    struct td_claim claim = {0}, second = {0};
-    assert_ok(td_receipts_claim(receipts, &request.idempotency, false, &claim, &error));
-    ck_assert_int_eq(td_receipts_claim(receipts, &request.idempotency, false, &second, &error),
-                     TD_WOULD_BLOCK);
+    struct td_claim claim = {0};
+    assert_ok(td_receipts_open(receipts, "k", &claim, &error));
+    assert_ok(td_receipts_claim(receipts, &request.idempotency, &claim, &error));
     assert_ok(td_receipts_draft(&claim, &request, &(struct td_results){0}, &error));
-    td_receipts_release(receipts, &claim);
+    td_receipts_close(receipts, &claim);
     ck_assert_uint_eq(td_receipts_stats(receipts).bytes, 0);
     ck_assert_int_eq(USE("k"), APPLIED);
 }
 END_TEST
 
 static const char *key_of(int number) {
-    static _Thread_local char key[16];
+    static char key[16];
     snprintf(key, sizeof key, "key %06d", number);
     return key;
 }
@@ -102,20 +102,21 @@ START_TEST(when_full_it_refuses_new_keys_and_forgets_none) {
 }
 END_TEST
 
-static void *race(void *applied) {
-    for (int i = 0; i < 2000; i++)
-        *(atomic_int *)applied += USE(key_of(i)) == APPLIED;
-    return NULL;
-}
-
-START_TEST(concurrent_repeats_are_applied_once) {
-    pthread_t threads[4];
-    atomic_int applied = 0;
-    for (int i = 0; i < 4; i++)
-        pthread_create(&threads[i], NULL, race, &applied);
-    for (int i = 0; i < 4; i++)
-        pthread_join(threads[i], NULL);
-    ck_assert_int_eq(applied, 2000);
+START_TEST(a_refused_retry_learns_of_the_other_tries) {
+    const struct td_idempotency first = {"k", true, 1}, other = {"k", true, 1, {1}};
+    const struct td_idempotency next = {"k", true, 2};
+    struct td_claim retry = {0}, earlier = {0};
+    assert_ok(td_receipts_open(receipts, "k", &retry, &error));
+    ck_assert_int_eq(td_receipts_look_up(receipts, &retry, &first, true), TD_KEY_UNUSED);
+    assert_ok(td_receipts_open(receipts, "k", &earlier, &error));
+    ck_assert_int_eq(td_receipts_look_up(receipts, &retry, &first, true), TD_KEY_IN_FLIGHT);
+    td_receipts_close(receipts, &earlier);
+    ck_assert_int_eq(use(first), APPLIED);
+    ck_assert_int_eq(td_receipts_look_up(receipts, &retry, &first, true), TD_KEY_APPLIED);
+    ck_assert_int_eq(td_receipts_look_up(receipts, &retry, &other, false), TD_KEY_APPLIED);
+    ck_assert_int_eq(td_receipts_look_up(receipts, &retry, &other, true), TD_KEY_UNUSED);
+    ck_assert_int_eq(td_receipts_look_up(receipts, &retry, &next, false), TD_KEY_UNUSED);
+    td_receipts_close(receipts, &retry);
 }
 END_TEST
 
@@ -159,31 +160,46 @@ static void make_pop(struct td_request *request, struct td_results *results, siz
     }
 }
 
+// Pops an element of `bytes`, the first of which is 42.
+static enum verdict pop(const char *key, int64_t bytes) {
+    struct td_request request;
+    struct td_results results;
+    make_pop(&request, &results, 1);
+    request.idempotency.key = key;
+    struct td_output *outputs = results.calls[0].outputs;
+    outputs[0] = (struct td_output){"l", 9, {TD_INT8, true, {TD_UNKNOWN}, .length = 4}};
+    struct td_tensor **element = &outputs[1].value.tensor;
+    assert_ok(td_tensor_create(TD_INT8, &(struct td_shape){1, {bytes}}, element, &error));
+    memset((*element)->data, 42, (size_t)bytes);
+    const enum verdict verdict = submit(&request, &results);
+    td_results_fini(&results);
+    td_request_fini(&request);
+    return verdict;
+}
+
+static td_status recall(const char *key, struct td_request *request, struct td_results *results) {
+    struct td_claim claim = {0};
+    request->idempotency.key = key;
+    assert_ok(td_receipts_open(receipts, key, &claim, &error));
+    assert_ok(td_receipts_claim(receipts, &request->idempotency, &claim, &error));
+    ck_assert(claim.is_repeat);
+    const td_status status = td_receipts_recall(receipts, &claim, request, results, &error);
+    td_receipts_close(receipts, &claim);
+    return status;
+}
+
 START_TEST(a_receipt_from_the_log_lines_up_with_the_whole_batch) {
     struct td_request request;
     struct td_results results;
-    struct td_claim claim = {0};
-    make_pop(&request, &results, 1);
-    struct td_output *outputs = results.calls[0].outputs;
-    outputs[0] = (struct td_output){"l", 9, {TD_INT8, true, {TD_UNKNOWN}, .length = 4}};
-    assert_ok(td_tensor_create(TD_INT8, &(struct td_shape){0}, &outputs[1].value.tensor, &error));
-    *(int8_t *)outputs[1].value.tensor->data = 42;
-    assert_ok(td_receipts_claim(receipts, &request.idempotency, true, &claim, &error));
-    assert_ok(td_receipts_draft(&claim, &request, &results, &error));
-    td_receipts_commit(receipts, &claim, 7);
-    td_receipts_release(receipts, &claim);
-    td_results_fini(&results);
-    td_request_fini(&request);
+    ck_assert_int_eq(pop("k", 1), APPLIED);
     if (_i == 1) {
         td_receipts_pin(receipts);
         reload(0);
     }
 
     make_pop(&request, &results, 3);
-    assert_ok(td_receipts_claim(receipts, &request.idempotency, true, &claim, &error));
-    assert_ok(td_receipts_recall(&claim, &request, &results, &error));
-    td_receipts_release(receipts, &claim);
-    outputs = results.calls[2].outputs;
+    assert_ok(recall("k", &request, &results));
+    const struct td_output *outputs = results.calls[2].outputs;
     ck_assert_uint_eq(results.position, _i == 1 ? 0 : 7);
     ck_assert_ptr_null(results.calls[0].outputs[0].name);
     ck_assert_str_eq(outputs[0].name, "l");
@@ -194,13 +210,36 @@ START_TEST(a_receipt_from_the_log_lines_up_with_the_whole_batch) {
 }
 END_TEST
 
+START_TEST(large_results_are_given_up_oldest_first_and_their_keys_stay) {
+    enum { POPS = 200 };
+    td_memory_set_limit(32 << 20);
+    for (int i = 0; i < POPS; i++)
+        ck_assert_int_eq(pop(key_of(i), 1 << 20), APPLIED);
+    ck_assert_uint_lt(td_memory_used(), 8 << 20);
+    if (_i == 1) {
+        td_receipts_pin(receipts);
+        reload(0);
+    }
+    for (int i = 0; i < POPS; i += POPS - 1) {
+        struct td_request request;
+        struct td_results results;
+        make_pop(&request, &results, 1);
+        ck_assert_int_eq(recall(key_of(i), &request, &results), i ? TD_OK : TD_RESULTS_LOST);
+        td_results_fini(&results);
+        td_request_fini(&request);
+    }
+    ck_assert_int_eq(USE("new"), APPLIED);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_key_is_remembered_for_an_hour);
     tcase_add_test(tests, a_rising_sequence_costs_one_entry);
     tcase_add_test(tests, a_refusal_is_not_remembered);
     tcase_add_test(tests, when_full_it_refuses_new_keys_and_forgets_none);
-    tcase_add_test(tests, concurrent_repeats_are_applied_once);
+    tcase_add_test(tests, a_refused_retry_learns_of_the_other_tries);
+    tcase_add_loop_test(tests, large_results_are_given_up_oldest_first_and_their_keys_stay, 0, 2);
     tcase_add_test(tests, a_snapshot_has_the_receipts_of_its_moment);
     tcase_add_loop_test(tests, a_receipt_from_the_log_lines_up_with_the_whole_batch, 0, 2);
 }

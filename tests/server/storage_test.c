@@ -384,8 +384,9 @@ START_TEST(replay_applies_a_record_whose_key_looks_used) {
         const struct outcome outcome = submit(node.store, &request, &error);
         ck_assert(outcome.status == TD_OK && !outcome.replayed);
         assert_ok(td_store_await(node.store, outcome.position, true, &error));
-        assert_ok(td_receipts_claim(td_store_receipts(node.store), &later, true, &claim, &error));
-        td_receipts_release(td_store_receipts(node.store), &claim);
+        assert_ok(td_receipts_open(td_store_receipts(node.store), later.key, &claim, &error));
+        assert_ok(td_receipts_claim(td_store_receipts(node.store), &later, &claim, &error));
+        td_receipts_close(td_store_receipts(node.store), &claim);
     }
     assert_recovers(kill_node());
 }

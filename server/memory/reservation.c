@@ -1,0 +1,137 @@
+#include "server/memory/reservation.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/param.h>
+#include <utlist.h>
+#include <uv.h>
+
+#include "server/memory/quota.h"
+
+enum {
+    // A request that needs less reserves nothing. The quota keeps a margin for those.
+    SMALL_BYTES = 64 << 10,
+    // A queue that has not moved for this long is waiting for slow clients.
+    TIMEOUT_NANOSECONDS = 2000000000,
+};
+
+static struct {
+    pthread_mutex_t mutex;
+    struct td_reservation *first;
+    size_t held;       // by those in the queue, who will free nothing before they are woken
+    uint64_t moved_at; // when a waiter last found room, or the first one came
+} queue = {PTHREAD_MUTEX_INITIALIZER};
+
+static atomic_size_t waiters;
+static void (*reclaimer)(void *context);
+static void *reclaimer_context;
+
+void td_reservations_set_reclaimer(void (*reclaim)(void *context), void *context) {
+    reclaimer = reclaim;
+    reclaimer_context = context;
+}
+
+static bool try_to_hold(struct td_reservation *reservation, size_t bytes) {
+    if (bytes > reservation->held) {
+        if (!td_quota_try_add(TD_QUOTA_REQUESTS, bytes - reservation->held))
+            return false;
+        reservation->held = bytes;
+    }
+    return true;
+}
+
+static void hold(struct td_reservation *reservation, size_t bytes) {
+    td_quota_add(TD_QUOTA_REQUESTS, bytes - reservation->held);
+    reservation->held = bytes;
+}
+
+bool td_reservation_add(struct td_reservation *reservation, size_t bytes) {
+    reservation->needed += MIN(bytes, SIZE_MAX - reservation->needed);
+    const size_t needed = reservation->needed;
+    if (needed < SMALL_BYTES || needed <= reservation->held)
+        return true;
+    if (reservation->is_last_try || needed > td_working_memory())
+        return true;
+    return (waiters == 0 || reservation->has_waited) && try_to_hold(reservation, needed);
+}
+
+// Whether the first waiter's wait is over. `must_reclaim` is set if that depends on what the
+// reclaimer frees.
+static bool end_wait(struct td_reservation *first, bool has_reclaimed, bool *must_reclaim) {
+    if (try_to_hold(first, first->wanted))
+        return true;
+    const bool is_alone = td_quota_used(TD_QUOTA_REQUESTS) == queue.held;
+    if (!is_alone && uv_hrtime() - queue.moved_at < TIMEOUT_NANOSECONDS)
+        return false;
+    *must_reclaim = !has_reclaimed;
+    // Past states that outlast the reclaimer are a snapshot's, which frees them as it goes on.
+    if (*must_reclaim || td_quota_used(TD_QUOTA_PAST_STATES) > 0)
+        return false;
+    first->has_timed_out = !is_alone;
+    first->is_last_try = is_alone;
+    if (is_alone)
+        hold(first, first->wanted);
+    return true;
+}
+
+static struct td_reservation *take_first(bool has_reclaimed, bool *must_reclaim) {
+    struct td_reservation *first = queue.first;
+    const size_t held = first ? first->held : 0;
+    if (!first || !end_wait(first, has_reclaimed, must_reclaim))
+        return NULL;
+    DL_DELETE(queue.first, first);
+    queue.held -= held;
+    if (!first->has_timed_out)
+        queue.moved_at = uv_hrtime();
+    waiters--;
+    return first;
+}
+
+void td_reservations_poll(void) {
+    for (bool has_reclaimed = false; waiters > 0;) {
+        bool must_reclaim = false;
+        pthread_mutex_lock(&queue.mutex);
+        struct td_reservation *first = take_first(has_reclaimed, &must_reclaim);
+        pthread_mutex_unlock(&queue.mutex);
+        if (first)
+            first->waiter->wake(first->waiter);
+        else if (!must_reclaim)
+            return;
+        else if (reclaimer)
+            reclaimer(reclaimer_context);
+        has_reclaimed = must_reclaim;
+    }
+}
+
+bool td_reservation_wait(struct td_reservation *reservation, size_t missing,
+                         struct td_waiter *waiter) {
+    const size_t most = td_working_memory(), needed = reservation->needed;
+    if (reservation->is_last_try || MAX(needed, missing) > most)
+        return false;
+    // A batch learns of its needs one op at a time, so asking for double keeps its tries few. If
+    // it was the allocator that failed, the need is unknown, and the request waits for everything.
+    const bool is_known = needed >= SMALL_BYTES && needed > reservation->held;
+    const size_t wanted = is_known ? MIN(MAX(needed, 2 * reservation->held), most) : most;
+    reservation->wanted = MAX(wanted, reservation->held + 1);
+    reservation->waiter = waiter;
+    reservation->has_waited = true;
+
+    pthread_mutex_lock(&queue.mutex);
+    if (!queue.first)
+        queue.moved_at = uv_hrtime();
+    DL_APPEND(queue.first, reservation);
+    queue.held += reservation->held;
+    waiters++;
+    pthread_mutex_unlock(&queue.mutex);
+    td_reservations_poll();
+    return true;
+}
+
+void td_reservation_set(struct td_reservation *reservation, size_t bytes) {
+    const size_t held = reservation->held;
+    if (held == 0 && bytes < SMALL_BYTES)
+        return;
+    hold(reservation, bytes);
+    if (bytes < held)
+        td_reservations_poll();
+}
