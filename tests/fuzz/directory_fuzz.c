@@ -63,8 +63,8 @@ static void save_and_reload(struct td_store *store) {
     struct td_blocks buffer;
     require_ok(td_blocks_init(&buffer, TD_SNAPSHOT_CHUNK, &error));
     require_ok(td_store_capture(store, &listing, &error));
-    require_ok(
-        td_snapshot_write(&directory, id, &listing, td_store_receipts(store), buffer, &error));
+    require_ok(td_snapshot_write(&directory, id, &listing, td_store_receipts(store), buffer,
+                                 &(atomic_uint_fast64_t){0}, &error));
     td_receipts_set_replaying(td_store_receipts(copy), true);
     require_ok(td_snapshot_read(&directory, id, copy, &error));
     require(td_store_stats(copy).variables == td_store_stats(store).variables);
