@@ -21,6 +21,7 @@ add_layer(
   numbers/shortest.c
   safetensors.c
   openapi.c
+  packed_list.c
   record.c
   request.c
   result.c

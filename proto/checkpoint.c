@@ -4,20 +4,16 @@
 #include <stdlib.h>
 
 #include "proto/json.h"
-
-static bool same_shape(const struct td_tensor *a, const struct td_tensor *b) {
-    return a && b ? td_shape_equal(&a->shape, &b->shape) : a == b;
-}
+#include "proto/packed_list.h"
 
 static void describe_list(struct td_buffer *out, const struct td_output *variable) {
     const struct td_list *list = variable->value.list;
     td_buffer_add_text(out, "{\"element_shape\":");
     td_json_add_shape(out, &list->element_shape);
     td_buffer_add_text(out, ",\"runs\":[");
-    for (int64_t first = 0, end = 0; first < list->length; first = end) {
+    for (int64_t first = 0, end; first < list->length; first = end) {
         const struct td_tensor *element = list->elements[first];
-        while (end < list->length && same_shape(element, list->elements[end]))
-            end++;
+        end = td_list_run_end(list, first);
         td_json_add_separator(out);
         td_buffer_add_format(out, "[%" PRId64 ",%s", end - first, element ? "" : "null");
         if (element)

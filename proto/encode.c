@@ -3,24 +3,36 @@
 #include "proto/json.h"
 #include "proto/literal.h"
 #include "proto/npy.h"
+#include "proto/packed_list.h"
 #include "proto/safetensors.h"
+
+// A list that would take a reply past this many tensors is packed, if the client allows it.
+enum { MOST_UNPACKED = 1000 };
 
 // A tensor lifted out of the document, to follow it in the file.
 struct lifted {
     size_t path; // where it starts in the encoder's `paths`
     td_dtype dtype;
-    const struct td_shape *shape;
+    const struct td_shape *shape; // NULL for a flat tensor of `bytes`
     const struct td_output *output;
     const struct td_tensor *element; // or else an element of a list
+    size_t bytes;
+    bool is_runs; // or else the runs of a packed list, which are in the encoder's `runs`
 };
 
 struct encoder {
     struct td_buffer json;
     bool lifts;
+    bool packs;
     struct td_buffer path; // of what is being written, with a dot after each part
     struct td_buffer paths;
     struct td_buffer lifted;
+    struct td_buffer runs;
 };
+
+static struct encoder encoder_for(enum td_wire wire) {
+    return (struct encoder){.lifts = wire != TD_WIRE_JSON, .packs = wire == TD_WIRE_PACKED_LISTS};
+}
 
 static void lift(struct encoder *encoder, struct lifted tensor) {
     tensor.path = encoder->paths.length;
@@ -101,6 +113,26 @@ static void add_elements(struct encoder *encoder, const struct td_list *list) {
     td_buffer_add_text(out, "]");
 }
 
+static bool should_pack(const struct encoder *encoder, const struct td_list *list) {
+    const size_t count = encoder->lifted.length / sizeof(struct lifted);
+    return encoder->packs && count + (size_t)list->length > MOST_UNPACKED;
+}
+
+static void add_packed_elements(struct encoder *encoder, const struct td_output *output) {
+    const struct td_list *list = output->value.list;
+    const size_t depth = encoder->path.length;
+    const size_t earlier_runs = encoder->runs.length;
+    td_json_add_key(&encoder->json, "elements");
+    td_buffer_add_text(&encoder->json, "{}");
+    td_packed_list_add_runs(&encoder->runs, list);
+    set_path(encoder, depth, "elements.runs", -1);
+    lift(encoder, (struct lifted){.dtype = TD_INT64,
+                                  .bytes = encoder->runs.length - earlier_runs,
+                                  .is_runs = true});
+    set_path(encoder, depth, "elements.data", -1);
+    lift(encoder, (struct lifted){.dtype = list->dtype, .output = output, .bytes = list->bytes});
+}
+
 static bool is_lifted(const struct encoder *encoder, const struct td_output *output) {
     return encoder->lifts && (output->value.tensor || output->source);
 }
@@ -117,7 +149,9 @@ static void add_output(struct encoder *encoder, const char *key, const struct td
         td_json_add_key(out, key);
     td_buffer_add_text(out, "{");
     add_description(out, output, lifted);
-    if (output->value.list) {
+    if (output->value.list && should_pack(encoder, output->value.list)) {
+        add_packed_elements(encoder, output);
+    } else if (output->value.list) {
         add_elements(encoder, output->value.list);
     } else if (output->value.tensor && !lifted) {
         td_json_add_key(out, "data");
@@ -138,12 +172,27 @@ static void add_result(struct encoder *encoder, const struct td_result *result) 
     td_buffer_add_text(&encoder->json, "}");
 }
 
+static void add_to_file(const struct encoder *encoder, const struct lifted *tensor,
+                        struct td_stream *stream, size_t *offset) {
+    const char *name = encoder->paths.data + tensor->path;
+    if (tensor->shape) {
+        td_safetensors_add(&stream->head, name, tensor->dtype, tensor->shape, offset);
+    } else {
+        const struct td_shape flat = {1, {(int64_t)(tensor->bytes / td_dtype_size(tensor->dtype))}};
+        td_safetensors_add(&stream->head, name, tensor->dtype, &flat, offset);
+    }
+    if (tensor->output)
+        td_stream_add(stream, tensor->output);
+    td_stream_add_tensor(stream, tensor->element);
+}
+
 static td_status write_file(const struct encoder *encoder, struct td_stream *stream,
                             td_error *error) {
     TD_TRY(td_buffer_check(&encoder->json, error));
     TD_TRY(td_buffer_check(&encoder->path, error));
     TD_TRY(td_buffer_check(&encoder->paths, error));
     TD_TRY(td_buffer_check(&encoder->lifted, error));
+    TD_TRY(td_buffer_check(&encoder->runs, error));
     struct td_buffer metadata = {0};
     td_json_add_key(&metadata, "json");
     td_json_add_string(&metadata, encoder->json.data, encoder->json.length);
@@ -153,18 +202,20 @@ static td_status write_file(const struct encoder *encoder, struct td_stream *str
     const struct lifted *tensors = (const struct lifted *)encoder->lifted.data;
     const size_t count = encoder->lifted.length / sizeof *tensors;
     size_t offset = 0;
+    // The runs come first in the data, so that they can follow the header in the stream's own head.
+    for (size_t i = 0; i < count; i++) {
+        if (tensors[i].is_runs)
+            add_to_file(encoder, &tensors[i], stream, &offset);
+    }
     for (size_t width = 8; width > 0; width /= 2) {
         for (size_t i = 0; i < count; i++) {
-            if (td_dtype_size(tensors[i].dtype) != width)
-                continue;
-            td_safetensors_add(&stream->head, encoder->paths.data + tensors[i].path,
-                               tensors[i].dtype, tensors[i].shape, &offset);
-            if (tensors[i].output)
-                td_stream_add(stream, tensors[i].output);
-            td_stream_add_tensor(stream, tensors[i].element);
+            if (!tensors[i].is_runs && td_dtype_size(tensors[i].dtype) == width)
+                add_to_file(encoder, &tensors[i], stream, &offset);
         }
     }
     td_safetensors_end(&stream->head);
+    if (encoder->runs.length > 0)
+        td_buffer_add(&stream->head, encoder->runs.data, encoder->runs.length);
     return td_stream_check(stream, error);
 }
 
@@ -179,12 +230,13 @@ static td_status finish(struct encoder *encoder, struct td_stream *stream, td_er
     td_buffer_fini(&encoder->path);
     td_buffer_fini(&encoder->paths);
     td_buffer_fini(&encoder->lifted);
+    td_buffer_fini(&encoder->runs);
     return status;
 }
 
 td_status td_encode_results(const struct td_results *results, bool is_batch, enum td_wire wire,
                             struct td_stream *stream, td_error *error) {
-    struct encoder encoder = {.lifts = wire == TD_WIRE_SAFETENSORS};
+    struct encoder encoder = encoder_for(wire);
     if (!is_batch) {
         add_result(&encoder, results->calls);
         return finish(&encoder, stream, error);
@@ -203,7 +255,7 @@ td_status td_encode_variable(const struct td_output *variable, enum td_wire wire
                              struct td_stream *stream, td_error *error) {
     const struct td_summary *summary = &variable->summary;
     if (wire != TD_WIRE_NPY) {
-        struct encoder encoder = {.lifts = wire == TD_WIRE_SAFETENSORS};
+        struct encoder encoder = encoder_for(wire);
         add_output(&encoder, NULL, variable);
         return finish(&encoder, stream, error);
     }

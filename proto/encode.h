@@ -3,7 +3,12 @@
 
 #include "proto/stream.h"
 
-enum td_wire { TD_WIRE_JSON, TD_WIRE_SAFETENSORS, TD_WIRE_NPY };
+enum td_wire {
+    TD_WIRE_JSON,
+    TD_WIRE_SAFETENSORS,
+    TD_WIRE_NPY,
+    TD_WIRE_PACKED_LISTS, // a reply in safetensors whose long lists are packed (packed_list.h)
+};
 
 // An op's outputs by name or, for a batch, {"results": [...]}. Not for TD_WIRE_NPY.
 TD_MUST_CHECK td_status td_encode_results(const struct td_results *results, bool is_batch,

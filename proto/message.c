@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "core/text.h"
+#include "proto/packed_list.h"
 
 static td_status parse(struct td_message *message, const struct td_body *body) {
     if (!body->file)
@@ -31,10 +32,21 @@ static td_status check_all_taken(const struct td_safetensors_reader *file, td_er
     return TD_OK;
 }
 
+// A few bytes of runs can stand for millions of elements.
+static bool has_packed_list(const struct td_safetensors_reader *file) {
+    for (size_t i = 0; file && i < file->count; i++) {
+        if (strstr(file->tensors[i].name, "elements.runs"))
+            return true;
+    }
+    return false;
+}
+
 td_status td_message_open(struct td_message *message, const struct td_body *body,
                           struct td_arena *arena, td_error *error) {
     *message = (struct td_message){.file = body->file, .arena = arena, .error = error};
     message->document.must_be_quick = body->must_be_quick;
+    if (body->must_be_quick && has_packed_list(body->file))
+        return TD_WOULD_BLOCK;
     TD_TRY(parse(message, body));
     message->root.node = message->document.root;
     message->root.name = message->root.path;
@@ -302,6 +314,33 @@ static td_status read_element(struct td_message *message, const struct td_place 
     return TD_OK;
 }
 
+static struct td_tensor *take_member(struct td_message *message, const struct td_place *parent,
+                                     const char *key) {
+    struct td_place member;
+    td_place_enter(&member, parent, key);
+    return td_safetensors_take(message->file, member.path);
+}
+
+static td_status read_packed(struct td_message *message, const struct td_place *place,
+                             td_dtype dtype, const struct td_shape *shape, struct td_list **list) {
+    struct td_tensor *runs = take_member(message, place, "runs");
+    struct td_tensor *data = take_member(message, place, "data");
+    td_status status;
+    if (!runs || !data || json_object_size(place->node) > 0)
+        status = td_invalid(message->error,
+                            "a packed list is an empty object, with runs and data lifted out");
+    else if (data->dtype != dtype)
+        status = td_invalid(message->error, "data is %s, but element_dtype is %s",
+                            td_dtype_name(data->dtype), td_dtype_name(dtype));
+    else
+        status = td_packed_list_read(runs, data, shape, list, message->error);
+    if (status != TD_OK)
+        td_error_prefix(message->error, "%s: ", place->name);
+    td_tensor_unref(runs);
+    td_tensor_unref(data);
+    return status;
+}
+
 td_status td_message_list(struct td_message *message, const struct td_place *place,
                           struct td_operand *operand) {
     static const char *const fields[] = {"element_dtype", "element_shape", "elements", "length",
@@ -316,6 +355,8 @@ td_status td_message_list(struct td_message *message, const struct td_place *pla
     if (td_place_is_given(&field))
         TD_TRY(td_message_shape(message, &field, true, &shape));
     td_place_enter(&field, place, "elements");
+    if (message->file && json_is_object(field.node))
+        return read_packed(message, &field, dtype, &shape, &operand->value.list);
     if (!json_is_array(field.node))
         return td_message_refuse(message, &field, "an array of tensors and nulls");
 

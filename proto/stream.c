@@ -2,6 +2,9 @@
 
 #include <sys/param.h>
 
+// A longer list is one part, so that sending it takes no memory for each element.
+enum { MOST_ELEMENT_PARTS = 256 };
+
 static void add_part(struct td_stream *stream, struct td_stream_part part) {
     if (part.bytes > 0)
         td_buffer_add(&stream->parts, &part, sizeof part);
@@ -18,6 +21,10 @@ void td_stream_add(struct td_stream *stream, const struct td_output *output) {
     if (output->source)
         add_part(stream, (struct td_stream_part){NULL, output->source, output->summary.bytes});
     td_stream_add_tensor(stream, output->value.tensor);
+    if (list && list->length > MOST_ELEMENT_PARTS) {
+        add_part(stream, (struct td_stream_part){.list = list, .bytes = list->bytes});
+        return;
+    }
     for (int64_t i = 0; list && i < list->length; i++)
         td_stream_add_tensor(stream, list->elements[i]);
 }
@@ -33,12 +40,31 @@ static struct td_stream_part current_part(const struct td_stream *stream) {
     return ((const struct td_stream_part *)stream->parts.data)[stream->next_part - 1];
 }
 
+static void read_elements(struct td_stream *stream, const struct td_list *list, char *into,
+                          size_t bytes) {
+    for (const char *end = into + bytes; into < end;) {
+        const struct td_tensor *element = list->elements[stream->next_element];
+        const size_t left = element ? element->bytes - stream->element_offset : 0;
+        const size_t taken = MIN((size_t)(end - into), left);
+        if (element)
+            memcpy(into, (const char *)element->data + stream->element_offset, taken);
+        into += taken;
+        stream->element_offset += taken;
+        if (taken == left) {
+            stream->next_element++;
+            stream->element_offset = 0;
+        }
+    }
+}
+
 td_status td_stream_read(struct td_stream *stream, void *into, size_t bytes, td_error *error) {
     for (char *at = into, *end = at + bytes; at < end;) {
         const struct td_stream_part part = current_part(stream);
         const size_t taken = MIN((size_t)(end - at), part.bytes - stream->offset);
         if (part.source)
             TD_TRY(part.source->read(part.source, at, taken, error));
+        else if (part.list)
+            read_elements(stream, part.list, at, taken);
         else if (taken > 0)
             memcpy(at, (const char *)part.data + stream->offset, taken);
         at += taken;
@@ -46,6 +72,7 @@ td_status td_stream_read(struct td_stream *stream, void *into, size_t bytes, td_
         if (stream->offset == part.bytes) {
             stream->next_part++;
             stream->offset = 0;
+            stream->next_element = 0;
         }
     }
     return TD_OK;
@@ -55,7 +82,7 @@ bool td_stream_join(struct td_stream *stream) {
     const struct td_stream_part *parts = (const struct td_stream_part *)stream->parts.data;
     const size_t count = stream->parts.length / sizeof *parts;
     for (size_t i = 0; i < count; i++) {
-        if (parts[i].source)
+        if (!parts[i].data)
             return false;
     }
     if (!td_buffer_reserve(&stream->head, stream->part_bytes))

@@ -11,12 +11,16 @@ struct td_stream {
     size_t part_bytes;
     size_t next_part; // where reading stands: 0 is the head
     size_t offset;
+    int64_t next_element; // where reading stands in a part that is a list
+    size_t element_offset;
 };
 
+// The bytes are in one of `data`, `source` and `list`.
 struct td_stream_part {
     const void *data;
-    struct td_source *source; // if there is no `data`
+    struct td_source *source;
     size_t bytes;
+    const struct td_list *list;
 };
 
 // Adds an output's data: a tensor's, or that of a list's elements one after another.
@@ -35,7 +39,7 @@ TD_MUST_CHECK td_status td_stream_read(struct td_stream *stream, void *into, siz
                                        td_error *error);
 
 // Moves the parts of an unread stream into its head. Returns false, with nothing changed, if one is
-// a source or there is no memory.
+// not plain `data` or there is no memory.
 bool td_stream_join(struct td_stream *stream);
 
 void td_stream_fini(struct td_stream *stream);

@@ -8,7 +8,7 @@
 #include "core/text.h"
 
 const char *const td_media_types[] = {"application/json", "application/x-safetensors",
-                                      "application/x-npy"};
+                                      "application/x-npy", "application/x-safetensors"};
 
 #define HEADER(name)                                                                               \
     { name, sizeof(name) - 1 }
@@ -137,6 +137,9 @@ td_status td_head_read(struct td_head *head, struct MHD_Connection *handle, stru
     TD_TRY(reading.status);
     head->sends = choose_wire(head->headers[TD_HEADER_CONTENT_TYPE]);
     head->accepts = choose_wire(head->headers[TD_HEADER_ACCEPT]);
+    if (head->accepts == TD_WIRE_SAFETENSORS &&
+        strstr(head->headers[TD_HEADER_ACCEPT], "lists=packed"))
+        head->accepts = TD_WIRE_PACKED_LISTS;
     return read_framing(head, error);
 }
 

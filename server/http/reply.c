@@ -26,7 +26,7 @@ static struct MHD_Response *from_vectors(const struct td_stream *body) {
         return NULL;
     vectors[0] = (struct MHD_IoVec){body->head.data, body->head.length};
     for (size_t i = 0; i < count; i++) {
-        if (parts[i].source)
+        if (!parts[i].data)
             return NULL;
         vectors[i + 1] = (struct MHD_IoVec){parts[i].data, parts[i].bytes};
     }

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from tensord._cache import Cache
 from tensord._connection import Connection, ConnectionLost
 from tensord._handles import StoredList, Variable
+from tensord._packed_list import unpack
 from tensord._safetensors import Entry, parse_header, read_header
 from tensord._values import Array, DType, Shape, TensorList, dtype_named
 from tensord.errors import ProtocolError
@@ -158,7 +159,11 @@ def _output_builder(node: Document | int, numbers: Iterator[int]) -> Builder:
 
 
 def _list_value(node: Document, arrays: Sequence[Array]) -> TensorList:
-    elements = [None if number is None else arrays[number] for number in node["elements"]]
+    numbers = node["elements"]
+    if isinstance(numbers, dict):
+        elements = unpack(arrays[numbers["runs"]], arrays[numbers["data"]])
+    else:
+        elements = [None if number is None else arrays[number] for number in numbers]
     return TensorList(dtype_named(node["element_dtype"]), _element_shape(node), elements)
 
 

@@ -19,6 +19,7 @@ from tensord._connection import Request
 from tensord._handles import Handle, Variable
 from tensord._layout import Layout, Reference
 from tensord._op import Arguments, Call, Op
+from tensord._packed_list import LONGEST_UNPACKED, pack
 from tensord._safetensors import MEDIA_TYPE, Entry, write_header
 from tensord._values import CODES, Array, TensorList, as_array, as_dtype, as_tied, is_literal
 from tensord.errors import InvalidArgument
@@ -139,11 +140,15 @@ _dump = json.JSONEncoder(default=_plain, separators=(",", ":")).encode
 def _lift_list(prefix: str, value: TensorList, outline: Outline, arrays: list[Array]) -> str:
     """Adds the elements as arrays, and returns the JSON text of what is left."""
     dtype = as_dtype(value.element_dtype, f"{prefix}element_dtype")
-    for position, element in enumerate(value.elements):
-        if element is not None:
-            path = f"{prefix}elements.{position}"
-            add_arguments({path: as_tied(element, dtype, path)}, outline, arrays)
-    shape, holes = value.element_shape, [None] * len(value)
+    path = f"{prefix}elements"
+    elements = [
+        None if element is None else as_tied(element, dtype, f"{path}.{position}")
+        for position, element in enumerate(value.elements)
+    ]
+    packs = len(elements) > LONGEST_UNPACKED
+    for key, array in pack(elements, dtype).items() if packs else enumerate(elements):
+        add_arguments({f"{path}.{key}": array}, outline, arrays)
+    shape, holes = value.element_shape, {} if packs else [None] * len(value)
     return _dump({"element_dtype": dtype.name, "element_shape": shape, "elements": holes})
 
 
@@ -212,7 +217,7 @@ def _with_body(
 
 
 def _headers(accept: str, if_match: object, content_type: str, length: int) -> bytes:
-    text = f"Accept: {accept}\r\n"
+    text = f"Accept: {accept}{'; lists=packed' if accept == MEDIA_TYPE else ''}\r\n"
     if if_match is not None:
         if not (isinstance(if_match, str) and if_match.isascii() and if_match.isprintable()):
             raise InvalidArgument(f"if_match is {if_match!r}, expected a variable's `etag`")
