@@ -19,7 +19,8 @@ COPY deploy/healthcheck /usr/local/bin/healthcheck
 
 # A number, so that Kubernetes can tell that it is not root.
 USER 8470:8470
-ENV TENSORD_LISTEN=0.0.0.0:8470 TENSORD_DATA_DIR=/data
+# [::] is every IPv4 and IPv6 address, or every IPv4 one on a host without IPv6.
+ENV TENSORD_LISTEN=[::]:8470 TENSORD_DATA_DIR=/data
 VOLUME /data
 EXPOSE 8470
 HEALTHCHECK --interval=10s --timeout=5s --start-period=5m CMD ["healthcheck"]

@@ -5,6 +5,7 @@ metadata:
   name: tensord
 spec:
   clusterIP: None
+  ipFamilyPolicy: PreferDualStack
   # A recovering shard answers 503, which clients retry. A name that is missing would be cached.
   publishNotReadyAddresses: true
   selector:

@@ -31,14 +31,43 @@ td_status td_listener_init(struct td_listener *listener, const char *where, td_e
     return TD_OK;
 }
 
+static bool set_option(int fd, int level, int name, int value) {
+    return setsockopt(fd, level, name, &value, sizeof value) == 0;
+}
+
+// [::] means every address, so on a kernel without IPv6 it means every IPv4 one.
+static int open_socket(struct td_listener *listener) {
+    const int type = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC;
+    struct sockaddr_in6 six;
+    memcpy(&six, &listener->address, sizeof six);
+    const int fd = socket(listener->address.ss_family, type, 0);
+    if (fd >= 0 || errno != EAFNOSUPPORT || six.sin6_family != AF_INET6 ||
+        !IN6_IS_ADDR_UNSPECIFIED(&six.sin6_addr))
+        return fd;
+    const struct sockaddr_in four = {.sin_family = AF_INET, .sin_port = six.sin6_port};
+    memcpy(&listener->address, &four, sizeof four);
+    listener->address_length = sizeof four;
+    return socket(AF_INET, type, 0);
+}
+
+// Accepted sockets inherit this, so a host that vanishes during an upload is noticed in half a
+// minute. TCP_USER_TIMEOUT is left off, since it would also drop a reader that merely pauses.
+static bool set_keepalive(int fd) {
+    return set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1) &&
+           set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 15) &&
+           set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 5) &&
+           set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 3);
+}
+
 td_status td_listener_open(struct td_listener *listener, const char *scheme, td_error *error) {
-    static const int on = 1;
     struct sockaddr *address = (struct sockaddr *)&listener->address;
     char text[TD_ADDRESS_TEXT_SIZE];
     td_address_format(&listener->address, text);
-    const int fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    const int fd = open_socket(listener);
     listener->socket = fd;
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
+    if (fd < 0 || !set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) || !set_keepalive(fd) ||
+        // [::] takes IPv4 too, whatever net.ipv6.bindv6only says.
+        (address->sa_family == AF_INET6 && !set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0)) ||
         bind(fd, address, listener->address_length) != 0 || listen(fd, SOMAXCONN) != 0 ||
         getsockname(fd, address, &listener->address_length) != 0)
         return td_fail(error, TD_UNAVAILABLE, "cannot listen on %s: %s", text, strerror(errno));
