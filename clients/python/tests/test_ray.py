@@ -3,11 +3,10 @@
 The tests skip anywhere else, and `test_in_a_network_namespace` runs this file again inside one.
 """
 
+import contextlib
 import importlib.util
 import os
-import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -15,28 +14,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from namespace import ISOLATED, run_isolated
 
 import tensord
 
 if not (importlib.util.find_spec("ray") and importlib.util.find_spec("torch")):
     pytest.skip("needs ray and torch", allow_module_level=True)
 
-ISOLATED = [name for _, name in socket.if_nameindex()] == ["lo"]
 NODES, ROWS, STEPS = 3, 90, 150
-
-
-def isolate(*command):
-    user = [] if os.geteuid() == 0 else ["--map-root-user"]
-    wrapper = ["unshare", "--net", *user, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    return subprocess.run([*wrapper, *command], capture_output=True, text=True, timeout=900)
 
 
 @pytest.mark.skipif(ISOLATED, reason="the other tests run directly")
 def test_in_a_network_namespace():
-    if not shutil.which("unshare") or isolate("true").returncode:
-        pytest.skip("cannot make a network namespace")
-    result = isolate(sys.executable, "-m", "pytest", "-q", "-rs", __file__)
-    assert result.returncode == 0 and " passed" in result.stdout, result.stdout + result.stderr
+    run_isolated(__file__)
 
 
 @pytest.fixture(scope="module")
@@ -119,6 +109,51 @@ def test_shards_spread_over_nodes_outlive_their_actors_and_keep_their_data(ray, 
     with tensord.ray.launch(data_dir=tmp_path, port=8500) as urls:
         assert urls == [f"http://127.0.0.1:{port}" for port in (8500, 8501, 8502)]
         assert np.array_equal(tensord.connect(urls)["table"].read(), values * 2)
+
+
+JOB = """
+import os, sys, ray, tensord
+ray.init(sys.argv[1])
+urls = tensord.ray.launch(2, data_dir=sys.argv[2], flags=["--durability", "snapshot"])
+tensord.connect(urls).create("table", range(7))
+print(*urls.pids(), file=open(sys.argv[2] + "/pids", "w"), flush=True)
+"""
+
+
+@pytest.mark.parametrize("ending", ["", "os._exit(0)"])
+def test_the_end_of_a_job_lets_its_servers_save(ray, tmp_path, ending):
+    address = ray.get_runtime_context().gcs_address
+    subprocess.run([sys.executable, "-c", JOB + ending, address, tmp_path], check=True)
+    with tensord.ray.launch(2, data_dir=tmp_path) as urls:
+        assert tensord.connect(urls)["table"].read().tolist() == list(range(7))
+    wait_until(lambda: not any(map(is_running, (tmp_path / "pids").read_text().split())))
+
+
+def is_running(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return ") Z " not in Path(f"/proc/{pid}/stat").read_text()
+    return False
+
+
+def test_tasks_and_actors_get_the_token_and_checkpoints_do_not(ray, tmp_path):
+    token = "no-file-may-hold-this"
+    with tensord.ray.launch(1, data_dir=tmp_path, token=token) as urls:
+        variable = tensord.connect(urls, token=token).create("v", 7)
+
+        class Reader:
+            def read(self):
+                return variable.read()
+
+        fresh = ray.remote(max_calls=1, num_cpus=0)  # a worker that was never given the token
+        reader = ray.remote(Reader).remote()
+        reads = [
+            fresh(lambda given: given.read()).remote(variable),
+            fresh(lambda given: given.read()).remote(ray.put(variable)),
+            fresh(lambda: variable.read()).remote(),
+            reader.read.remote(),
+        ]
+        assert ray.get(reads) == [7] * 4
+        assert token.encode() not in ray.cloudpickle.dumps(variable)
 
 
 def test_a_shard_that_cannot_start_says_why(ray, tmp_path):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-import ctypes
+import contextlib
 import os
 import signal
 import socket
@@ -21,13 +21,16 @@ import ray
 from ray.exceptions import RayActorError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from tensord import _supervisor
 from tensord._environment import READY, binary_name, token_or_default
 from tensord._server import Backoff
 from tensord.errors import InvalidArgument
 
 # How long a restarted shard waits for its predecessor to let go of the port and the data.
 RESTART_SECONDS = 600.0
-PR_SET_PDEATHSIG = 1
+# A new shard waits this long for its data, which an earlier job's server may still be saving.
+HANDOVER_SECONDS = 120.0
+DATA_IN_USE = "in use by another tensord"
 
 # Ray ends an actor once nothing refers to it, and a caller may well keep only the URLs.
 _running: dict[int, Shards] = {}
@@ -189,9 +192,9 @@ class _Shard:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the property uses one that Ray has deprecated
             restarted = ray.get_runtime_context().was_current_actor_reconstructed
-        backoff = Backoff(RESTART_SECONDS)
+        backoff = Backoff(RESTART_SECONDS if restarted else HANDOVER_SECONDS)
         while failure := self._start(plan):
-            if not (restarted and backoff.wait()):
+            if not ((restarted or DATA_IN_USE in failure) and backoff.wait()):
                 raise RuntimeError(f"{plan.command[0]} did not start on {plan.folder}:\n{failure}")
         self._serving = True
         threading.Thread(target=self._die_with_server, daemon=True).start()
@@ -201,7 +204,8 @@ class _Shard:
         host = _own_address()
         address = f"[{host}]:{plan.port}" if ":" in host else f"{host}:{plan.port}"
         plan.folder.parent.mkdir(parents=True, exist_ok=True)
-        command = [*plan.command, "--listen", address, "--data-dir", str(plan.folder)]
+        command = [sys.executable, "-I", "-S", _supervisor.__file__, str(os.getpid())]
+        command += [*plan.command, "--listen", address, "--data-dir", str(plan.folder)]
         with tempfile.NamedTemporaryFile("w", prefix="tensord-token-") as token_file:
             print(plan.token, file=token_file, flush=True)
             self._process = subprocess.Popen(
@@ -211,10 +215,11 @@ class _Shard:
                 stderr=subprocess.STDOUT,
                 text=True,
                 errors="replace",
-                preexec_fn=_stop_with_parent,
             )
+            assert self._process.stdout is not None
+            self._pid = int(self._process.stdout.readline())
             log = []
-            for line in self._process.stdout or ():
+            for line in self._process.stdout:
                 if line.startswith(READY):
                     self._url = line.removeprefix(READY).strip()
                     return None
@@ -232,14 +237,10 @@ class _Shard:
         return self._url
 
     def pid(self) -> int:
-        return self._process.pid
+        return self._pid
 
     def stop(self) -> None:
         self._serving = False
-        self._process.terminate()
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self._pid, signal.SIGTERM)
         self._process.wait()
-
-
-def _stop_with_parent() -> None:
-    """Or a killed actor would leave its server behind, holding the port and the data."""
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
