@@ -6,6 +6,13 @@
 
 enum { BLOCK = 128 };
 
+// To split the products of a whole AVX2 vector, gcc shuffles more than the width gains.
+#if defined(__AVX2__) && !defined(__AVX512F__) && !defined(__clang__)
+#define VECTORIZE_ROUND _Pragma("omp simd simdlen(4)")
+#else
+#define VECTORIZE_ROUND TD_VECTORIZE
+#endif
+
 TD_TEMPLATE void take_round(uint32_t *low, uint32_t *high, philox2x32_key_t key) {
     const philox2x32_ctr_t block = philox2x32_R(1, (philox2x32_ctr_t){{*low, *high}}, key);
     *low = block.v[0];
@@ -23,7 +30,7 @@ TD_TEMPLATE void scramble(uint64_t *bits, const uint64_t *positions, int count, 
         high[i] = (uint32_t)((start + positions[i]) >> 32);
     }
     for (int round = 0; round < philox2x32_rounds; round++, key.v[0] += PHILOX_W32_0) {
-        TD_VECTORIZE
+        VECTORIZE_ROUND
         for (int i = 0; i < count; i++)
             take_round(&low[i], &high[i], key);
     }
