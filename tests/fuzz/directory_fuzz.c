@@ -57,7 +57,7 @@ static void add_piece(struct fake_fs *fs, const char *piece, const char *end) {
 static void save_and_reload(struct td_store *store) {
     static const struct td_snapshot_id id = {1};
     struct fake_fs *fs = fake_fs_create(1);
-    const struct td_file directory = {&fs->calls};
+    const struct td_file directory = {&fs->calls, .block = TD_BLOCK};
     struct td_store *copy = td_store_create();
     struct td_listing listing = {0};
     struct td_blocks buffer;
