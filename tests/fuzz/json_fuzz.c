@@ -35,6 +35,9 @@ void fuzz_seeds(fuzz_seed_taker *add) {
                   "\"shard\": {\"index\": 1, \"count\": 2, \"shape\": [5, 3]}}");
     ADD_SEED(add, "x\n{\"element_dtype\": \"float32\", \"element_shape\": [-1], "
                   "\"elements\": [[1, NaN], null, {\"data\": []}]}");
+    ADD_SEED(add,
+             "Gather\n{\"params\": {\"name\": \"w\", \"dtype\": \"float32\", \"shape\": [3, 2], "
+             "\"shard\": {\"index\": 0, \"count\": 1, \"shape\": [3, 2]}}, \"indices\": 1}");
     ADD_SEED(add, "batch\n{\"ops\": [{\"op\": \"Gather\", \"params\": \"w\", \"indices\": [1], "
                   "\"store_as\": \"x\", \"if_exists\": \"replace\"}, "
                   "{\"op\": \"AssignAdd\", \"ref\": \"x\", \"value\": \"x\"}]}");

@@ -129,6 +129,20 @@ def test_a_write_that_some_servers_applied_is_not_sent_again(urls):
     assert [part.tolist() for part in parts] == [[1, 0], [7, 7]]
 
 
+def test_a_write_whose_reply_was_lost_is_not_taken_for_a_refused_one(shards):
+    shards.create("t", np.arange(6))
+    counter = shards.create("counter", 0)
+    with Proxy(shards.urls[0]) as proxy:
+        alone = tensord.connect(proxy.url, check_shards=False, timeout=1)
+        batch = alone.batch()
+        batch.ops.AssignAdd(ref="counter", value=1)
+        batch.ops.Gather(params=alone["t"], indices=0)
+        proxy.faults.append(lambda: shards.create("t", np.arange(9), if_exists="replace"))
+        with pytest.raises(tensord.OutcomeUnknown):
+            batch.run()
+    assert counter.read() == 1
+
+
 def test_a_stale_handle_costs_extra_requests_only_once(urls):
     with Proxy(urls[0]) as proxy:
         table = tensord.connect(proxy.url).create("t", [1, 2])

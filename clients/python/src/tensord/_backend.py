@@ -195,19 +195,16 @@ class Backend:
         self.call_once("StridedSliceAssign", ref=layout, **assign_arguments(slices, value))
 
 
-def named_variables(op: Op, arguments: Arguments) -> Iterator[tuple[str, str]]:
-    """Each argument that stands for a stored variable, with that variable's name."""
-    for argument, value in arguments.items():
-        if isinstance(value, Handle):
-            yield argument, value.name
-        elif isinstance(value, str) and op.kinds.get(argument) in NAMING_KINDS:
-            yield argument, value
+def variable_name(op: Op, argument: str, value: Any) -> str | None:
+    """The name of the stored variable that an argument stands for, if it stands for one."""
+    if isinstance(value, Handle):
+        return value.name
+    return value if isinstance(value, str) and op.kinds.get(argument) in NAMING_KINDS else None
 
 
 def names_in(calls: Sequence[Call]) -> Iterator[str]:
-    for call in calls:
-        for _, name in named_variables(*call):
-            yield name
+    for op, arguments in calls:
+        yield from filter(None, (variable_name(op, *item) for item in arguments.items()))
 
 
 def check_position(shard: Document | None, what: str, position: int, urls: Sequence[str]) -> None:

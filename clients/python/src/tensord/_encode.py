@@ -93,10 +93,10 @@ def add_arguments(arguments: Arguments, outline: Outline, arrays: list[Array]) -
             arrays.append(ascontiguousarray(value))
         elif kind is Variable:
             outline += (name, quote_json(value.name))
-        elif kind is int or (kind is float and isfinite(value)):
-            outline += (name, repr(value))
         elif kind is Reference:
             outline += (name, value)
+        elif kind is int or (kind is float and isfinite(value)):
+            outline += (name, repr(value))
         elif kind is Layout:
             outline += (name, value.references[0])
         elif isinstance(value, TensorList):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensord._backend import Backend, named_variables, names_in
+from tensord._backend import Backend, names_in, variable_name
 from tensord._decode import Converters, Document
 from tensord._handles import Variable
 from tensord._op import Arguments, Call, Op
@@ -33,12 +33,13 @@ class LoneShard(Backend):
         """Gives the layouts of the variables that are known to be shards."""
         routed, stored = [], set()
         for op, arguments in calls:
-            shards = {
-                argument: layout
-                for argument, name in named_variables(op, arguments)
-                if name not in stored and (layout := self._layouts.get(name)) and layout.shard
-            }
-            routed.append((op, arguments | shards))
+            own = arguments.copy()
+            for argument, value in arguments.items():
+                name = variable_name(op, argument, value)
+                layout = self._layouts.get(name) if name and name not in stored else None
+                if layout and layout.shard:
+                    own[argument] = layout
+            routed.append((op, own))
             stored.add(arguments.get("store_as"))
         return routed
 

@@ -151,11 +151,15 @@ class _Split:
 
     def calls(self, **parts: Sequence[Any]) -> list[Call]:
         """The op for each server, with its own shards, and its own part of some arguments."""
-        parts |= {name: layout.references for name, layout in self.sharded.items()}
-        return [
-            (self.op, self.arguments | {name: part[server] for name, part in parts.items()})
-            for server in range(self.count)
-        ]
+        calls = []
+        for server in range(self.count):
+            own = self.arguments.copy()
+            for name, layout in self.sharded.items():
+                own[name] = layout.references[server]
+            for name, part in parts.items():
+                own[name] = part[server]
+            calls.append((self.op, own))
+        return calls
 
 
 def _assemble(split: _Split, rows: _Rows, results: Sequence[Array]) -> Array:

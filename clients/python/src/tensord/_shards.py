@@ -13,9 +13,9 @@ from tensord._backend import (
     Backend,
     assign_arguments,
     describe_request,
-    named_variables,
     names_in,
     put_target,
+    variable_name,
 )
 from tensord._connection import Connection, Request
 from tensord._decode import Converters, Document, convert, handle_maker, read_json, read_results
@@ -53,7 +53,7 @@ class Shards(Backend):
         calls, join = self._plan(op, arguments)
         if join is first and not op.writes and arguments.get("store_as") is None:
             return lambda: Backend.call(self, op, arguments)
-        return lambda: join(self._run(enumerate(encode_call(*call) for call in calls)))
+        return lambda: join(self._run(enumerate([encode_call(*call) for call in calls])))
 
     def call_batch(self, calls: Sequence[Call], converters: Converters) -> list[Any]:
         return self.refreshing(lambda: self._prepare_batch(calls, converters), names_in(calls))
@@ -104,13 +104,16 @@ class Shards(Backend):
         """`stored` names what earlier ops of the batch will have made, which is replicated."""
         arguments = {name: value for name, value in arguments.items() if value is not None}
         _refuse_etags(arguments.get("if_match") is not None)
-        layouts: dict[str, Layout | None] = {
-            argument: value for argument, value in arguments.items() if type(value) is Layout
-        }
-        for argument, name in named_variables(op, arguments):
-            if name not in stored:
-                layouts[argument] = self.layout(arguments[argument])
-        sharded = {name: layout for name, layout in layouts.items() if layout and layout.servers}
+        sharded = {}
+        for argument, value in arguments.items():
+            if isinstance(value, Layout):
+                layout: Layout | None = value
+            elif (name := variable_name(op, argument, value)) is None or name in stored:
+                continue
+            else:
+                layout = self.layout(value)
+            if layout and layout.servers:
+                sharded[argument] = layout
         if sharded:
             return _routing.plan(op, arguments, sharded, len(self.servers))
         if "store_as" in arguments:
