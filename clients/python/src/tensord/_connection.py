@@ -80,6 +80,7 @@ class Connection:
         self._idle_since = 0.0
         self._framed: FramedBody | None = None  # None for a reply in tensord's own form
         self._head = self._data = b""
+        self._head_may_repeat = False  # it is that of a plain success
         self._position = 0
         head_format = endpoint.head_format()
         key = b"Idempotency-Key: %b\r\n" % os.urandom(16).hex().encode()
@@ -224,18 +225,23 @@ class Connection:
             if not self._socket or isinstance(self._failure, TIMEOUTS):
                 raise _lost(self._failure)
         data = self._receive()
+        if self._head_may_repeat and data.startswith(self._head):  # as in a training loop
+            self._data, self._position = data, len(self._head)
+            return True
+        self._head_may_repeat = False
         while True:
             while (end := data.find(b"\r\n\r\n")) < 0:
                 if len(data) > MAX_HEAD or not b"HTTP/1.".startswith(data[:7]):
                     raise self._not_http(data)
                 data += self._receive()
-            self._head = data[:end]
+            self._head = data[: end + 4]
             if data[9:10] != b"1":
                 break
             self.status()  # an interim reply, such as 100 Continue, is checked and skipped
             data = data[end + 4 :]
         if _is_plain(self._head):
             self._data, self._position = data, end + 4
+            self._head_may_repeat = data[9:10] == b"2"
         else:
             from tensord._framing import FramedBody  # slow to import, and seldom needed
 
