@@ -7,17 +7,21 @@ from helpers import Proxy, assert_same, random_bits
 
 import tensord
 from tensord import testing
+from tensord._connection import Connection, ConnectionLost
 
 TOKEN = "a-token-for-tests-100%"
 
 
-@pytest.fixture(scope="module")
-def certificate(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tls")
+def make_certificate(folder):
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
     names = "-subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
     subprocess.run(f"{command} {names}".split(), cwd=folder, check=True, capture_output=True)
     return folder / "cert.pem"
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    return make_certificate(tmp_path_factory.mktemp("tls"))
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +63,26 @@ def test_certificates_are_verified(tls_server, certificate):
         tensord.connect(tls_server.url.replace("127.0.0.1", "localhost"), ca_file=certificate)
     with pytest.raises(tensord.InvalidArgument, match="ca_file"):
         tls_server.connect(ca_file=certificate.with_name("missing"))
+
+
+def test_a_retry_that_meets_another_certificate_leaves_the_outcome_unknown(tmp_path, monkeypatch):
+    certificate = make_certificate(tmp_path)
+    with testing.server("--tls-cert", certificate, "--tls-key", tmp_path / "key.pem") as server:
+        client = server.connect(ca_file=certificate)
+
+        def lose_the_reply(_):
+            monkeypatch.undo()
+            make_certificate(tmp_path)
+            server.kill()
+            server.restart()
+            raise ConnectionLost
+
+        monkeypatch.setattr(Connection, "read_head", lose_the_reply)
+        with pytest.raises(tensord.OutcomeUnknown, match="certificate") as caught:
+            client.create("v", 1)
+        assert type(caught.value.__cause__) is tensord.TlsError
+        with pytest.raises(tensord.TlsError):
+            client.create("v", 1)
 
 
 def test_memory_limit_is_reported():
