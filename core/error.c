@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "core/memory.h"
 #include "core/text.h"
 
 #define FAILURE_ROW(status, name, http) [status] = {name, http},
@@ -41,8 +42,12 @@ void td_error_set(td_error *error, td_status status, const char *format, ...) {
 }
 
 void td_error_set_out_of_memory(td_error *error, size_t bytes) {
+    char gaps[128] = "";
+    if (td_memory_fragmented() > 0)
+        snprintf(gaps, sizeof gaps, ", of which %zu are gaps between small values until a restart",
+                 td_memory_fragmented());
     td_error_set(error, TD_RESOURCE_EXHAUSTED,
-                 "out of memory: %zu more bytes do not fit under --max-memory", bytes);
+                 "out of memory: %zu more bytes do not fit under --max-memory%s", bytes, gaps);
     error->missing_bytes = bytes ? bytes : 1;
 }
 

@@ -148,15 +148,15 @@ static struct header *reuse_spare(size_t bytes) {
     return spare;
 }
 
-// The most that may be in use if `bytes` more are to fit.
+// The most that may be in use if `bytes` more are to fit. Small blocks can go into the gaps.
 static ptrdiff_t ceiling_for(size_t bytes) {
-    return (ptrdiff_t)(limit + overdraft - bytes) - (ptrdiff_t)fragmented;
+    return (ptrdiff_t)(limit + overdraft - bytes) - (ptrdiff_t)(bytes < DRIFT ? 0 : fragmented);
 }
 
 bool td_memory_reserve(size_t bytes) {
     if (bytes > limit + overdraft)
         return false;
-    if (unsettled + (ptrdiff_t)MIN(bytes, DRIFT) < DRIFT &&
+    if (bytes < DRIFT && unsettled + (ptrdiff_t)bytes < DRIFT &&
         used + unsettled <= ceiling_for(bytes)) {
         unsettled += (ptrdiff_t)bytes;
         return true;

@@ -1,8 +1,11 @@
 """Tokens, TLS, and the checks that keep web pages out."""
 
 import http.client
+import re
+import socket
 import ssl
 import subprocess
+import time
 
 import numpy as np
 import pytest
@@ -145,6 +148,24 @@ def test_tls_carries_large_tensors_to_a_client_that_verifies(start_server, token
         stranger.request("GET", "/healthz")
     with server.client() as plain, pytest.raises((OSError, http.client.HTTPException)):
         plain.request("GET", "/healthz")
+
+
+def test_a_peer_that_stalls_in_the_handshake_does_not_keep_a_loop_busy(start_server, tmp_path):
+    certificate, key = make_key_pair(tmp_path, "server")
+    server = start_server("--tls-cert", certificate, "--tls-key", key)
+    trusting = ssl.create_default_context(cafile=certificate)
+
+    def cpu_seconds():
+        watcher = http.client.HTTPSConnection(*server.address, context=trusting)
+        watcher.request("GET", "/metrics")
+        metrics = watcher.getresponse().read()
+        return float(re.search(rb"\nprocess_cpu_seconds_total (.*)", metrics)[1])
+
+    with socket.create_connection(server.address) as peer:
+        peer.sendall(b"\x16\x03\x01\x02\x00\x01")  # the start of a ClientHello
+        before = cpu_seconds()
+        time.sleep(2)
+        assert cpu_seconds() - before < 0.5  # a spinning loop uses the whole time
 
 
 def test_a_bad_key_pair_stops_start_up(tmp_path):

@@ -93,6 +93,33 @@ def test_a_batch_repeats_what_it_popped_and_what_it_read_before(service):
         assert again[at]["output_handle"]["version"] == first[at]["output_handle"]["version"]
 
 
+def test_a_batch_repeats_a_read_that_it_overwrote(service):
+    service.client.create(total=np.array([5, 6, 7]))
+    ops = [
+        {"op": "Gather", "params": "total", "indices": [0, 2]},
+        {"op": "Assign", "ref": "total", "value": [0, 0, 0]},
+    ]
+    for _ in range(2):
+        taken = service.client.batch(ops, key("k")).ok()["results"][0]["output"]
+        assert taken.tolist() == [5, 7]
+        service.interrupt()
+
+
+def test_a_repeat_is_not_refused_for_what_has_changed_since(service):
+    add(service.client, key("k"), value=1000).ok()
+    pull = [{"op": "AssignAdd", "ref": "n", "value": 1}, {"op": "MatrixDiag", "diagonal": "v"}]
+    service.client.create(v=np.array([1]))
+    service.client.batch(pull, key("pull")).ok()
+    service.client.create(n=np.int8(0))
+    service.client.delete("v").ok()
+    service.interrupt()
+    assert add(service.client, key("k"), value=1000).ok()["output_ref"]["version"] == 2
+    message = service.client.batch(pull, key("pull")).error(410, "results_lost")
+    assert "was made by an earlier try" in message
+    assert 'no variable "v"' in message
+    assert service.client.read("n") == 0
+
+
 def test_an_import_is_applied_once(service):
     exported = service.client.request("GET", "/v1/export").body
     headers = key("k") | {"Content-Type": "application/x-safetensors"}

@@ -5,7 +5,6 @@ requests interleave. For a longer run, give a range: TENSORD_SEEDS=2-50 pytest -
 """
 
 import os
-import re
 import signal
 import threading
 import time
@@ -13,10 +12,9 @@ import traceback
 from collections import Counter
 from concurrent.futures import Future
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
-from support import Server, binary_path, history, workload
+from support import Server, history, is_sanitized, workload
 from support.relay import Relay
 from support.waiting import PATIENCE_SECONDS
 
@@ -79,8 +77,7 @@ class Trial:
 
     def stop_server(self, signal_number):
         assert self.server.process.poll() is None, f"the server died:\n{self.server.log()[-4000:]}"
-        status = Path(f"/proc/{self.server.process.pid}/status").read_text()
-        peak = 1024 * int(re.search(r"VmHWM:\s+(\d+)", status)[1])
+        peak = 1024 * self.server.status("VmHWM")
         if peak > 1.1 * MAX_MEMORY and not is_sanitized():
             self.fail("resident memory", f"{peak / MAX_MEMORY:.0%} of --max-memory")
         exit_status, log = self.server.stop(signal_number), self.server.log()
@@ -186,10 +183,6 @@ def in_thread(function, *arguments):
 
     threading.Thread(target=run, daemon=True).start()
     return future
-
-
-def is_sanitized():
-    return re.search(rb"__[at]san_init", Path(binary_path()).read_bytes())
 
 
 @pytest.mark.parametrize("seed", seeds())

@@ -65,7 +65,7 @@ def serve(data, *flags):
 def take_free_space(volume):
     with (volume / "other").open("ab", buffering=0) as file:
         for size in (MIB, 4096):
-            with pytest.raises(OSError) as failure:  # noqa: PT012
+            with pytest.raises(OSError) as failure:
                 while True:
                     file.write(bytes(size))
             assert failure.value.errno == errno.ENOSPC

@@ -1,7 +1,7 @@
 """What the tests of the real binary share: starting it, and calling it on either wire."""
 
 from .client import Client, Reply, variable_path
-from .server import Server, binary_path
+from .server import Server, binary_path, is_sanitized
 from .values import DTYPES, FLOATS, INTEGERS, assert_same
 from .waiting import wait_until
 from .wire import JSON, NPY, SAFETENSORS, WIRES
@@ -19,6 +19,7 @@ __all__ = [
     "Server",
     "assert_same",
     "binary_path",
+    "is_sanitized",
     "variable_path",
     "wait_until",
 ]

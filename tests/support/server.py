@@ -1,10 +1,12 @@
 """Runs the binary at $TENSORD_BINARY."""
 
 import os
+import re
 import select
 import signal
 import subprocess
 import tempfile
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from .client import Client
@@ -17,6 +19,11 @@ def binary_path():
     if not path:
         raise RuntimeError("set TENSORD_BINARY to the path of the tensord program")
     return os.path.abspath(path)
+
+
+def is_sanitized():
+    """A sanitizer's own memory makes the server's resident size meaningless."""
+    return bool(re.search(rb"__[at]san_init", Path(binary_path()).read_bytes()))
 
 
 class Server:
@@ -71,6 +78,11 @@ class Server:
         """Standard error so far."""
         self._log.seek(0)
         return self._log.read().decode(errors="replace")
+
+    def status(self, field):
+        """A number from /proc/PID/status."""
+        text = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"^{field}:\s*(\d+)", text, re.MULTILINE)[1])
 
     def stop(self, signal_number=signal.SIGTERM):
         """Returns the exit status."""
