@@ -1,4 +1,5 @@
 add_layer(
+  cgroup.c
   config.c
   log.c
   lookout.c
