@@ -1,6 +1,7 @@
 add_layer(
   arguments.c
-  checkpoint.c
+  checkpoint_read.c
+  checkpoint_write.c
   codec.c
   decode.c
   decode_variable.c

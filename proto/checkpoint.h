@@ -15,7 +15,12 @@
 TD_MUST_CHECK td_status td_checkpoint_write(const struct td_output *variables, size_t count,
                                             struct td_stream *stream, td_error *error);
 
-// Gives an empty request one call of td_op_put for each variable in a finished file, by name.
-TD_MUST_CHECK td_status td_checkpoint_read(const struct td_safetensors_reader *file,
+// Call it before the file's first byte. The reader then puts each list's data straight into its
+// elements, so that loading takes little more memory than the variables do.
+void td_checkpoint_begin(struct td_safetensors_reader *file);
+
+// Gives an empty request one call of td_op_put for each variable in a finished file, by name. On
+// success the reader is left empty.
+TD_MUST_CHECK td_status td_checkpoint_read(struct td_safetensors_reader *file,
                                            enum td_if_exists if_exists, struct td_request *request,
                                            td_error *error);

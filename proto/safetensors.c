@@ -9,7 +9,7 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are used as they travel");
 
-enum { LENGTH_PIECE, HEADER_PIECE, FIRST_TENSOR_PIECE };
+enum { LENGTH_PIECE, HEADER_PIECE, DATA_PIECE };
 enum { LENGTH_BYTES = sizeof(uint64_t) };
 
 static td_status read_dtype(const struct td_named_tensor *named, td_dtype *dtype, td_error *error) {
@@ -34,30 +34,34 @@ static td_status read_offsets(struct td_named_tensor *named, td_error *error) {
     return TD_OK;
 }
 
-static td_status create_tensor(struct td_named_tensor *named, td_error *error) {
-    td_dtype dtype;
-    struct td_shape shape;
+static td_status read_type(struct td_named_tensor *named, td_error *error) {
     size_t bytes;
-    TD_TRY(read_dtype(named, &dtype, error));
-    if (!td_json_read_shape(json_object_get(named->entry, "shape"), 0, &shape))
+    TD_TRY(read_dtype(named, &named->dtype, error));
+    if (!td_json_read_shape(json_object_get(named->entry, "shape"), 0, &named->shape))
         return td_invalid(error, "its shape is not an array of at most %d sizes", TD_MAX_RANK);
-    TD_TRY(td_tensor_measure(dtype, &shape, &bytes, error));
+    TD_TRY(td_tensor_measure(named->dtype, &named->shape, &bytes, error));
     if (bytes != named->end - named->begin)
         return td_invalid(error, "%s %s takes %zu bytes, but its data_offsets span %zu",
-                          td_dtype_name(dtype), TD_SHAPE_TEXT(&shape), bytes,
+                          td_dtype_name(named->dtype), TD_SHAPE_TEXT(&named->shape), bytes,
                           named->end - named->begin);
-    return td_tensor_create(dtype, &shape, &named->tensor, error);
+    return TD_OK;
+}
+
+td_status td_safetensors_allocate(struct td_named_tensor *named, td_error *error) {
+    return td_tensor_create(named->dtype, &named->shape, &named->tensor, error);
+}
+
+td_status td_safetensors_blame(const struct td_named_tensor *named, td_error *error) {
+    td_error_prefix(error, "safetensors: \"%.255s\": ", named->name);
+    return error->status;
 }
 
 static td_status for_each_tensor(struct td_safetensors_reader *reader,
                                  td_status (*step)(struct td_named_tensor *, td_error *),
                                  td_error *error) {
     for (size_t i = 0; i < reader->count; i++) {
-        const td_status status = step(&reader->tensors[i], error);
-        if (status != TD_OK) {
-            td_error_prefix(error, "safetensors: \"%.255s\": ", reader->tensors[i].name);
-            return status;
-        }
+        if (step(&reader->tensors[i], error) != TD_OK)
+            return td_safetensors_blame(&reader->tensors[i], error);
     }
     return TD_OK;
 }
@@ -140,7 +144,28 @@ static td_status read_header(struct td_safetensors_reader *reader, td_error *err
     TD_TRY(check_tiling(reader, error));
     for (size_t i = 0; i < reader->count; i++)
         json_integer_set(place_of(reader->tensors[i].entry), (json_int_t)i);
-    return for_each_tensor(reader, create_tensor, error);
+    TD_TRY(for_each_tensor(reader, read_type, error));
+    return reader->allocate ? reader->allocate(reader, error)
+                            : for_each_tensor(reader, td_safetensors_allocate, error);
+}
+
+td_status td_safetensors_drop_header(struct td_safetensors_reader *reader, td_error *error) {
+    struct td_arena arena = {0};
+    struct td_named_tensor *tensors = td_arena_alloc(&arena, reader->count, sizeof *tensors);
+    bool fits = tensors != NULL;
+    for (size_t i = 0; fits && i < reader->count; i++) {
+        tensors[i] = reader->tensors[i];
+        tensors[i].entry = NULL;
+        tensors[i].name = td_arena_copy(&arena, tensors[i].name, strlen(tensors[i].name));
+        fits = tensors[i].name != NULL;
+    }
+    td_arena_fini(fits ? &reader->arena : &arena);
+    if (!fits)
+        return td_out_of_memory(error, reader->count * sizeof *tensors);
+    reader->arena = arena;
+    reader->tensors = tensors;
+    reader->header = reader->metadata = NULL;
+    return TD_OK;
 }
 
 static td_status read_length(struct td_safetensors_reader *reader, td_error *error) {
@@ -159,39 +184,47 @@ static td_status read_length(struct td_safetensors_reader *reader, td_error *err
     return reader->header_text ? TD_OK : td_out_of_memory(error, bytes);
 }
 
-static bool is_whole(const struct td_safetensors_reader *reader) {
-    return reader->next == FIRST_TENSOR_PIECE + reader->count;
+static size_t bytes_in(const struct td_tensor *element) {
+    return element ? element->bytes : 0;
+}
+
+size_t td_safetensors_locate(const struct td_safetensors_reader *reader,
+                             struct td_safetensors_cursor *cursor, size_t offset, void **room) {
+    while (cursor->tensor < reader->count && reader->tensors[cursor->tensor].end <= offset)
+        *cursor = (struct td_safetensors_cursor){cursor->tensor + 1};
+    if (cursor->tensor == reader->count)
+        return 0;
+    const struct td_named_tensor *named = &reader->tensors[cursor->tensor];
+    const struct td_tensor *tensor = named->tensor;
+    size_t within = offset - named->begin;
+    if (named->list) {
+        struct td_tensor *const *elements = named->list->elements;
+        while (cursor->passed + bytes_in(elements[cursor->element]) <= within)
+            cursor->passed += bytes_in(elements[cursor->element++]);
+        tensor = elements[cursor->element];
+        within -= cursor->passed;
+    }
+    *room = (char *)tensor->data + within;
+    return tensor->bytes - within;
 }
 
 size_t td_safetensors_room(struct td_safetensors_reader *reader, void **room) {
-    char *piece = (char *)&reader->header_bytes;
-    size_t bytes = LENGTH_BYTES;
-    if (is_whole(reader))
-        return 0;
-    if (reader->next == HEADER_PIECE) {
-        piece = reader->header_text;
-        bytes = reader->header_bytes;
-    } else if (reader->next >= FIRST_TENSOR_PIECE) {
-        const struct td_tensor *tensor = reader->tensors[reader->next - FIRST_TENSOR_PIECE].tensor;
-        piece = tensor->data;
-        bytes = tensor->bytes;
-    }
-    *room = piece + reader->filled;
-    return bytes - reader->filled;
+    if (reader->next == DATA_PIECE)
+        return td_safetensors_locate(reader, &reader->cursor, reader->filled, room);
+    const bool is_header = reader->next == HEADER_PIECE;
+    *room = (is_header ? reader->header_text : (char *)&reader->header_bytes) + reader->filled;
+    return (is_header ? reader->header_bytes : LENGTH_BYTES) - reader->filled;
 }
 
 td_status td_safetensors_advance(struct td_safetensors_reader *reader, size_t bytes,
                                  td_error *error) {
     void *room;
     reader->filled += bytes;
-    while (!is_whole(reader) && td_safetensors_room(reader, &room) == 0) {
-        if (reader->next == LENGTH_PIECE)
-            TD_TRY(read_length(reader, error));
-        else if (reader->next == HEADER_PIECE)
-            TD_TRY(read_header(reader, error));
-        reader->next++;
-        reader->filled = 0;
-    }
+    if (reader->next == DATA_PIECE || td_safetensors_room(reader, &room) > 0)
+        return TD_OK;
+    TD_TRY(reader->next == LENGTH_PIECE ? read_length(reader, error) : read_header(reader, error));
+    reader->next++;
+    reader->filled = 0;
     return TD_OK;
 }
 
@@ -212,18 +245,30 @@ td_status td_safetensors_feed(struct td_safetensors_reader *reader, const char *
 
 bool td_safetensors_would_parse(const struct td_safetensors_reader *reader, size_t length,
                                 size_t limit) {
-    return reader->next == HEADER_PIECE && reader->header_bytes > limit &&
+    if (reader->next == LENGTH_PIECE)
+        return reader->allocate != NULL;
+    return reader->next == HEADER_PIECE && (reader->header_bytes > limit || reader->allocate) &&
            reader->filled + length >= reader->header_bytes;
 }
 
+static void normalize(const struct td_named_tensor *named) {
+    if (named->tensor)
+        td_tensor_normalize(named->tensor);
+    for (int64_t i = 0; named->list && named->dtype == TD_BOOL && i < named->list->length; i++) {
+        if (named->list->elements[i])
+            td_tensor_normalize(named->list->elements[i]);
+    }
+}
+
 td_status td_safetensors_finish(struct td_safetensors_reader *reader, td_error *error) {
-    if (reader->next < FIRST_TENSOR_PIECE)
+    void *room;
+    if (reader->next < DATA_PIECE)
         return td_invalid(error, "safetensors: the file ends before its header does");
-    if (!is_whole(reader))
+    if (td_safetensors_room(reader, &room) > 0)
         return td_invalid(error, "safetensors: the file ends in the middle of \"%.255s\"",
-                          reader->tensors[reader->next - FIRST_TENSOR_PIECE].name);
+                          reader->tensors[reader->cursor.tensor].name);
     for (size_t i = 0; i < reader->count; i++)
-        td_tensor_normalize(reader->tensors[i].tensor);
+        normalize(&reader->tensors[i]);
     return TD_OK;
 }
 
@@ -238,8 +283,10 @@ struct td_tensor *td_safetensors_take(struct td_safetensors_reader *reader, cons
 }
 
 void td_safetensors_reader_fini(struct td_safetensors_reader *reader) {
-    for (size_t i = 0; i < reader->count; i++)
+    for (size_t i = 0; i < reader->count; i++) {
         td_tensor_unref(reader->tensors[i].tensor);
+        td_list_unref(reader->tensors[i].list);
+    }
     td_free(reader->header_text);
     td_arena_fini(&reader->arena);
     *reader = (struct td_safetensors_reader){0};

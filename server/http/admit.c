@@ -1,6 +1,7 @@
 // All that can be refused before the body is read.
 #include <strings.h>
 
+#include "proto/checkpoint.h"
 #include "server/http/exchange.h"
 
 static void add_to_fingerprint(struct td_exchange *exchange, const char *text) {
@@ -59,6 +60,8 @@ td_status td_exchange_begin_upload(struct td_exchange *exchange) {
         return td_invalid(&exchange->error,
                           "Content-Encoding is \"%.64s\"; send the body uncompressed", coding);
     const enum td_wire wire = traits & TD_ROUTE_FILE ? TD_WIRE_SAFETENSORS : head->sends;
+    if (traits & TD_ROUTE_FILE)
+        td_checkpoint_begin(&exchange->upload.file);
     const bool bulk = traits & TD_ROUTE_BULK && wire != TD_WIRE_JSON;
     const size_t limit = bulk ? SIZE_MAX : exchange->service->config->max_body;
     if (head->length <= limit)

@@ -50,15 +50,15 @@ static td_status read_header(struct stripe *stripe, td_error *error) {
 }
 
 static td_status read_data(struct stripe *stripe, td_error *error) {
-    const struct td_named_tensor *named = stripe->reader->tensors;
+    struct td_safetensors_cursor cursor = {0};
     while (stripe->offset < stripe->end) {
         size_t at = stripe->offset - data_start(stripe->reader), bytes;
         TD_TRY(read_chunk(stripe, &bytes, error));
         for (const char *data = stripe->chunk.data; bytes > 0;) {
-            while (named->end <= at)
-                named++;
-            const size_t taken = MIN(bytes, named->end - at);
-            memcpy((char *)named->tensor->data + (at - named->begin), data, taken);
+            void *room;
+            const size_t fits = td_safetensors_locate(stripe->reader, &cursor, at, &room);
+            const size_t taken = MIN(bytes, fits);
+            memcpy(room, data, taken);
             data += taken;
             at += taken;
             bytes -= taken;

@@ -68,7 +68,7 @@ static td_status add_variable(struct snapshot *snapshot, const struct td_call *p
     return TD_OK;
 }
 
-static td_status add_variables(struct snapshot *snapshot, const struct td_safetensors_reader *part,
+static td_status add_variables(struct snapshot *snapshot, struct td_safetensors_reader *part,
                                td_error *error) {
     struct td_request puts = {0};
     td_status status = td_checkpoint_read(part, TD_IF_EXISTS_FAIL, &puts, error);
@@ -86,6 +86,7 @@ static td_status read_part(struct snapshot *snapshot, uint64_t number, uint64_t 
         return td_out_of_memory(error, checksum_bytes);
     struct td_file file = {0};
     struct td_safetensors_reader part = {0};
+    td_checkpoint_begin(&part);
     td_unpack_bytes(&snapshot->state, checksums, checksum_bytes);
     td_status status = snapshot->state.status;
     if (status == TD_OK)

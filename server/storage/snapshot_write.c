@@ -15,8 +15,6 @@ enum {
     DIMENSION_COST = 44,
     NAME_BYTE_COST = 6,
     RUN_COST = 20,
-    // A list is read as one tensor before it is cut up, so a part holds no more than this of lists.
-    LIST_BYTES_PER_COST = 32,
     // A sync of the log also waits for what the disk has cached of the snapshot.
     SYNC_EVERY = 16 << 20,
 };
@@ -43,8 +41,7 @@ static size_t element_cost(const struct td_tensor *element, const struct td_tens
     const bool same_run = element && previous ? td_shape_equal(&element->shape, &previous->shape)
                                               : element == previous;
     const size_t rank = element ? (size_t)element->shape.rank : 0;
-    return 1 + (element ? element->bytes / LIST_BYTES_PER_COST : 0) +
-           (same_run ? 0 : RUN_COST + rank * DIMENSION_COST);
+    return 1 + (same_run ? 0 : RUN_COST + rank * DIMENSION_COST);
 }
 
 // Cuts `variable` down to the next elements that fit. Gives whether they are the last.

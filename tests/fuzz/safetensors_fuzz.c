@@ -33,6 +33,8 @@ void fuzz_one(const char *text, size_t length) {
         return;
     const bool raw = is_route(text, "raw");
     struct td_safetensors_reader file = {.expected_bytes = raw ? (size_t)(end - line_end - 1) : 0};
+    if (raw || is_route(text, "import"))
+        td_checkpoint_begin(&file);
     const bool whole =
         (raw ? feed(&file, line_end + 1, end) : feed_lines(&file, line_end + 1, end)) &&
         accepted(td_safetensors_finish(&file, &error));

@@ -27,6 +27,7 @@ static td_status decode(enum route route, const struct td_buffer *text,
         return td_decode_batch(&body, request, &error);
     if (route == PUT)
         return td_decode_variable(&body, request, &error);
+    td_checkpoint_begin(file);
     TD_TRY(td_safetensors_feed(file, text->data, text->length, &error));
     TD_TRY(td_safetensors_finish(file, &error));
     return td_checkpoint_read(file, TD_IF_EXISTS_REPLACE, request, &error);
