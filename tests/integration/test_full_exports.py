@@ -2,13 +2,11 @@
 
 import functools
 import itertools
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import save
-from support import SAFETENSORS, Server, assert_same
+from support import SAFETENSORS, Server, assert_same, is_sanitized
 from support.wire import encode_safetensors, pack_safetensors
 
 MIB = 1 << 20
@@ -72,6 +70,7 @@ def fill(client, add, step):
     for first in itertools.count(step=step):
         reply = add(client, range(first, first + step))
         if reply.status == 507:
+            assert first > 10 * step
             return
         assert reply.status == 200, reply.body
 
@@ -82,31 +81,25 @@ def export(client):
     return reply.body
 
 
-def peak_memory(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return 1024 * int(re.search(r"VmHWM:\s+(\d+)", status)[1])
-
-
-def is_sanitized(server):
-    return "san.so" in Path(f"/proc/{server.process.pid}/maps").read_text()
+def assert_stayed_near_limit(server):
+    assert is_sanitized() or 1024 * server.status("VmHWM") <= 1.1 * LIMIT
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_export_of_a_full_server_loads_into_an_equal_one(kind, tmp_path):
     with Server("--max-memory", LIMIT) as server, server.client(SAFETENSORS) as client:
         fill(client, *KINDS[kind])
-        assert client.metrics()["tensord_memory_used_bytes"] > 0.2 * LIMIT
         file = export(client)
-        assert is_sanitized(server) or peak_memory(server) <= 1.1 * LIMIT
+        assert_stayed_near_limit(server)
     flags = ["--max-memory", LIMIT, "--data-dir", tmp_path]
     with Server(*flags) as server, server.client(SAFETENSORS) as client:
         reply = client.request("POST", "/v1/import", file)
         assert reply.status == 200, reply.body
-        assert is_sanitized(server) or peak_memory(server) <= 1.1 * LIMIT
+        assert_stayed_near_limit(server)
     with Server(*flags) as server, server.client(SAFETENSORS) as client:
         is_same = export(client) == file
         assert is_same
-        assert is_sanitized(server) or peak_memory(server) <= 1.1 * LIMIT
+        assert_stayed_near_limit(server)
 
 
 def test_imported_elements_give_their_memory_back(start_server):
