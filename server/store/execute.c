@@ -115,26 +115,31 @@ static bool has_changes(const struct td_transaction *transaction) {
     return needs_receipt(transaction);
 }
 
-// What an import takes for each variable beyond its footprint: a step, a result, a call, and the
-// name in the log's record and in the reply. Data leaves it free, so that every export can be
-// loaded.
-enum { IMPORT_BYTES = sizeof(struct td_step) + sizeof(struct td_result) + 512 };
+// What an import takes beyond the variables' footprints: for each a step, a result and a call, and
+// copies of its name in the receipt, the log's record and the reply. Data leaves that much free, so
+// that every export can be loaded.
+static ptrdiff_t import_bytes(size_t variables, size_t name_bytes) {
+    enum { PER_VARIABLE = sizeof(struct td_step) + sizeof(struct td_result) + 512, COPIES = 6 };
+    return (ptrdiff_t)(variables * PER_VARIABLE + name_bytes * COPIES);
+}
 
 // Takes what the variables grow by out of the data's quota, until they are published.
 static td_status reserve_growth(const struct td_transaction *transaction, size_t *reserved) {
     const struct td_reservation *reservation = transaction->terms.reservation;
-    ptrdiff_t growth = 0, created = 0;
+    ptrdiff_t growth = 0, kept_free = 0;
     for (size_t i = 0; reservation && i < transaction->hold_count; i++) {
         const struct td_variable *variable = transaction->holds[i].variable;
         if (!transaction->holds[i].changed)
             continue;
         growth += (ptrdiff_t)(td_variable_footprint(variable) - variable->published_footprint);
-        created += variable->published_footprint == 0;
+        if (variable->published_footprint == 0)
+            kept_free += import_bytes(1, variable->hh.keylen);
     }
     if (growth <= 0)
         return TD_OK;
-    const ptrdiff_t variables = (ptrdiff_t)transaction->store->table.variables + created;
-    if (td_quota_room(TD_QUOTA_DATA) < growth + variables * IMPORT_BYTES ||
+    const struct td_table *table = &transaction->store->table;
+    kept_free += import_bytes(table->variables, table->name_bytes);
+    if (td_quota_room(TD_QUOTA_DATA) < growth + kept_free ||
         !td_quota_try_add_data((size_t)growth, reservation->held))
         return td_fail(transaction->error, TD_RESOURCE_EXHAUSTED,
                        "out of memory: storing %td more bytes would leave too little of "

@@ -127,6 +127,7 @@ void td_table_publish(struct td_table *table, struct td_variable *variable) {
     }
     if (exists != existed) {
         table->variables += (uint64_t)(exists - existed);
+        table->name_bytes += (uint64_t)(exists - existed) * variable->hh.keylen;
         variable->users += (size_t)(exists - existed);
     }
 }

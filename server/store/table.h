@@ -40,6 +40,7 @@ struct td_table {
     pthread_rwlock_t lock;
     struct td_variable *entries;
     atomic_uint_fast64_t variables;
+    atomic_uint_fast64_t name_bytes;
     atomic_uint_fast64_t bytes;
     struct td_digest digest;
 };

@@ -43,9 +43,9 @@ def small_variables(client, numbers, prefix="v"):
     return client.request("POST", "/v1/import", file)
 
 
-def small_lists(client, numbers):
+def small_lists(client, numbers, length=2):
     make = {"op": "TensorListFromTensor", "element_shape": []}
-    ops = [make | {"tensor": np.int32([n, 1]), "store_as": f"list{n}"} for n in numbers]
+    ops = [make | {"tensor": np.full(length, n, np.int32), "store_as": f"list{n}"} for n in numbers]
     return client.batch(ops, **{"return": "none"})
 
 
@@ -63,6 +63,7 @@ KINDS = {
     "small variables": (small_variables, 500),
     "long names": (functools.partial(small_variables, prefix="x" * 248), 500),
     "small lists": (small_lists, 500),
+    "short lists": (functools.partial(small_lists, length=256), 10),
 }
 
 
@@ -93,7 +94,7 @@ def test_the_export_of_a_full_server_loads_into_an_equal_one(kind, tmp_path):
         assert_stayed_near_limit(server)
     flags = ["--max-memory", LIMIT, "--data-dir", tmp_path]
     with Server(*flags) as server, server.client(SAFETENSORS) as client:
-        reply = client.request("POST", "/v1/import", file)
+        reply = client.request("POST", "/v1/import", file, {"Idempotency-Key": "restore"})
         assert reply.status == 200, reply.body
         assert_stayed_near_limit(server)
     with Server(*flags) as server, server.client(SAFETENSORS) as client:
