@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -74,15 +75,23 @@ static void measure_fragmentation(void) {
     reserved_since_measure = 0;
 }
 
-// Gives the gaps' whole pages back to the system, and says whether that made room. It takes long,
-// so it is done at most once between two trims.
-static bool reduce_fragmentation(void) {
+static uint64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+// Trimming can be slow, so it may take only a tenth of the time.
+bool td_memory_reduce_fragmentation(void) {
     static atomic_uint_fast64_t next_trim;
     const size_t before = fragmented;
     if (before == 0)
         return false;
-    if (atomic_exchange(&next_trim, trims + 1) <= trims)
+    const uint64_t began = nanoseconds();
+    if (began >= next_trim) {
         malloc_trim(0);
+        next_trim = began + 10 * (nanoseconds() - began);
+    }
     measure_fragmentation();
     return fragmented < before;
 }
@@ -171,7 +180,7 @@ bool td_memory_reserve(size_t bytes) {
             if (atomic_compare_exchange_weak(&used, &seen, seen + (ptrdiff_t)bytes))
                 return true;
         }
-        if (!had_spares && !reduce_fragmentation())
+        if (!had_spares && !td_memory_reduce_fragmentation())
             return false;
         if (had_spares && !drop_spare(ANY_AGE))
             sched_yield(); // another thread is unmapping the last

@@ -24,6 +24,9 @@ size_t td_memory_used(void);
 // a small allowance it counts against the limit, and this gives that part.
 size_t td_memory_fragmented(void);
 
+// Gives the gaps' whole pages back to the system, and says whether that made room.
+bool td_memory_reduce_fragmentation(void);
+
 // Lets the calling thread alone pass the limit by `bytes`, for work that must not fail.
 void td_memory_set_overdraft(size_t bytes);
 

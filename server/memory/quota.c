@@ -21,6 +21,11 @@ static ptrdiff_t headroom(void) {
     return MIN(limit() / 16, 256 * MIB);
 }
 
+// Connections and gaps may take the rest of the headroom.
+static ptrdiff_t least_working_memory(void) {
+    return headroom() / 4;
+}
+
 // What the allocator could still hand out.
 static ptrdiff_t unallocated(void) {
     return limit() - (ptrdiff_t)(td_memory_used() + td_memory_fragmented());
@@ -66,7 +71,7 @@ ptrdiff_t td_quota_room(enum td_quota quota) {
     case TD_QUOTA_KEYS:
         return MIN(MIN(limit() / 8, 256 * MIB), left_by_data() / 2) - used[TD_QUOTA_KEYS];
     case TD_QUOTA_CONNECTIONS:
-        return working_memory() - headroom() / 4;
+        return working_memory() - least_working_memory();
     case TD_QUOTA_REQUESTS:
         return free_working_memory() - margin();
     case TD_QUOTA_PAST_STATES:
@@ -92,11 +97,18 @@ bool td_quota_try_add(enum td_quota quota, size_t bytes) {
     return false;
 }
 
-// The quota is what the data would take after a restart. Now it may take more, as when a few
-// elements of a list keep a whole block of them alive, so what is allocated must fit as well.
-bool td_quota_try_add_data(size_t bytes, size_t reserved) {
+static bool leaves_room_for_requests(size_t reserved) {
     const ptrdiff_t to_be_freed = temporary() - (ptrdiff_t)reserved;
-    return unallocated() + to_be_freed >= headroom() && td_quota_try_add(TD_QUOTA_DATA, bytes);
+    return unallocated() + to_be_freed >= least_working_memory();
+}
+
+// The quota is what the data would take after a restart. Now it may take more, through gaps, or as
+// when a few elements of a list keep a whole block alive. So what is allocated is checked as well.
+bool td_quota_try_add_data(size_t bytes, size_t reserved) {
+    if (!leaves_room_for_requests(reserved) &&
+        !(td_memory_reduce_fragmentation() && leaves_room_for_requests(reserved)))
+        return false;
+    return td_quota_try_add(TD_QUOTA_DATA, bytes);
 }
 
 size_t td_working_memory(void) {

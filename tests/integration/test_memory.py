@@ -89,6 +89,13 @@ def test_a_paused_download_does_not_keep_a_deleted_table_from_being_made_again(s
         client.create("table", shape=(FULL_ROWS, 256))
 
 
+def test_open_connections_do_not_keep_tables_from_filling_their_share(server):
+    with contextlib.ExitStack() as stack:
+        for _ in range(50):
+            stack.enter_context(server.client()).listing()
+        tensord.connect(server.url).create("table", shape=(FULL_ROWS, 256))
+
+
 def test_popped_elements_never_keep_new_clients_out(server):
     queue = tensord.connect(server.url).create("queue", tensord.TensorList("uint8"))
     for number in range(60):

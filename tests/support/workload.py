@@ -186,7 +186,7 @@ class Worker(Actor):
         name = self.pick(STACKS)
         others = [self.add_step(self.pick(COUNTERS))] if self.chance(0.3) else []
         if self.chance(0.45):
-            self.run(*others, self.append_step(name), refusals={tensord.ResourceExhausted: []})
+            self.run(*others, self.append_step(name))
         else:
             empty = {tensord.InvalidArgument: [Step(name, "length", result=0)]}
             self.run(*others, Step(name, "pop", writes=True), refusals=empty)
@@ -203,7 +203,7 @@ class Worker(Actor):
                 batch.ops.Gather(params=SMALL_TABLE, indices="small/tickets")
             raise AssertionError("a batch with a bad index was accepted")
 
-        self.attempt(steps, send, {tensord.InvalidArgument: [], tensord.ResourceExhausted: []})
+        self.attempt(steps, send, {tensord.InvalidArgument: []})
 
     def read_name(self):
         step = Step(self.pick(NAMES), "contents")
@@ -227,7 +227,7 @@ class Worker(Actor):
                 if_exists = "fail" if method == "create" else "replace"
                 step.result = self.client.create(name, value, if_exists=if_exists).version_seen
 
-        refusals = {} if method == "delete" else {tensord.ResourceExhausted: []}
+        refusals = {}
         if method == "create":
             refusals[tensord.AlreadyExists] = [Step(name, "exists", result=True)]
         request = self.attempt([step], send, refusals)
