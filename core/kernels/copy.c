@@ -100,13 +100,29 @@ TD_TEMPLATE void cut_and_copy(struct td_grid grid, const int64_t *indices, enum 
     COPY_IF(grid.bytes == 1, 1, ONE_PIECE)
 }
 
+extern const struct td_kernels td_kernels_baseline[1];
+
+// A run that fits the baseline's vector gains nothing from a wider one. AVX2 also loses on runs
+// that are not whole vectors, where many of its moves straddle cache lines.
+static bool baseline_copies_faster(size_t bytes) {
+    return TD_VECTOR_BYTES > 16 && (bytes <= 16 || (TD_VECTOR_BYTES == 32 && bytes % 32 != 0));
+}
+
 void TD_VARIANT(td_gather)(void *to, const void *table, const struct td_rows *rows) {
+    if (baseline_copies_faster(rows->bytes)) {
+        td_kernels_baseline->gather(to, table, rows);
+        return;
+    }
     const struct td_axis axis = {rows->count, (ptrdiff_t)rows->bytes, (ptrdiff_t)rows->stride};
     cut_and_copy((struct td_grid){to, table, rows->bytes, axis, {1}}, rows->indices, SOURCE);
 }
 
 void TD_VARIANT(td_scatter)(const struct td_update *update) {
     const struct td_rows *rows = &update->rows;
+    if (baseline_copies_faster(rows->bytes)) {
+        td_kernels_baseline->scatter(update);
+        return;
+    }
     const struct td_axis axis = {rows->count, (ptrdiff_t)rows->stride,
                                  (ptrdiff_t)update->input_step};
     cut_and_copy((struct td_grid){update->tables[0], update->input, rows->bytes, axis, {1}},
@@ -188,7 +204,7 @@ static bool is_aligned(struct td_grid grid) {
 }
 
 // Most of a short row is left over after the wide vectors, so the baseline packs it faster.
-static bool suits_baseline(struct td_grid grid) {
+static bool baseline_packs_faster(struct td_grid grid) {
     enum { SHORT_ROW_BYTES = 128 };
     return TD_VECTOR_BYTES > 16 && (size_t)grid.inner.length * grid.bytes < SHORT_ROW_BYTES;
 }
@@ -197,7 +213,7 @@ static bool suits_baseline(struct td_grid grid) {
 #define PACK_IF(type, step)                                                                        \
     if (grid.bytes == sizeof(type) && grid.inner.to_step == sizeof(type) &&                        \
         grid.inner.from_step == (step) * (ptrdiff_t)sizeof(type) && is_aligned(grid)) {            \
-        if (suits_baseline(grid)) {                                                                \
+        if (baseline_packs_faster(grid)) {                                                         \
             td_copy_grid_baseline(grid);                                                           \
             return;                                                                                \
         }                                                                                          \
@@ -224,5 +240,8 @@ void TD_VARIANT(td_copy_grid)(struct td_grid grid) {
 #endif
     PACK_ANY_SIZE_IF(-1)
     PACK_ANY_SIZE_IF(2)
-    cut_and_copy(grid, NULL, NEITHER);
+    if (baseline_copies_faster(grid.bytes))
+        td_kernels_baseline->copy_grid(grid);
+    else
+        cut_and_copy(grid, NULL, NEITHER);
 }
