@@ -34,13 +34,14 @@ struct td_storage {
     struct td_wal *wal; // NULL unless each change is logged
     struct td_thread keeper;
 
-    pthread_mutex_t saving; // held while a snapshot is made, and guards the next six
+    pthread_mutex_t saving; // held while a snapshot is made, and guards the next seven
     struct td_blocks buffer;
     struct td_snapshot_id saved;
     uint64_t saved_changes;   // at most as many as it includes
     uint64_t last_generation; // that was tried
     uint64_t saved_at;        // when the newest was begun, by uv_hrtime
     bool has_unsaved_log;
+    uint64_t last_variables; // how many there were when a full disk was last looked at
 
     uv_mutex_t lock; // guards the next two
     uv_cond_t wake;
@@ -185,10 +186,17 @@ static td_status save(struct td_storage *storage, uint64_t spare, td_error *erro
     return TD_OK;
 }
 
+// A snapshot may borrow the whole reserve, which further deletes would need meanwhile.
+static bool have_deletes_paused(struct td_storage *storage) {
+    const uint64_t before = storage->last_variables;
+    storage->last_variables = td_store_stats(storage->store).variables;
+    return storage->last_variables == before;
+}
+
 // On a small disk the log must leave room for the snapshot that will replace it.
 static bool is_log_due(struct td_storage *storage, struct td_log_extent log) {
     if (storage->is_full)
-        return could_fit_snapshot(storage);
+        return have_deletes_paused(storage) && could_fit_snapshot(storage);
     const uint64_t data = td_space_snapshot_size(&storage->space);
     const uint64_t available = td_space_available(&storage->space);
     const uint64_t usable = available - MIN(available, storage->space.reserve_bytes) + log.files;
