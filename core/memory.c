@@ -157,9 +157,10 @@ static struct header *reuse_spare(size_t bytes) {
     return spare;
 }
 
-// The most that may be in use if `bytes` more are to fit. Small blocks can go into the gaps.
+// The most that may be in use if `bytes` more are to fit. Blocks from malloc can go into the gaps.
 static ptrdiff_t ceiling_for(size_t bytes) {
-    return (ptrdiff_t)(limit + overdraft - bytes) - (ptrdiff_t)(bytes < DRIFT ? 0 : fragmented);
+    return (ptrdiff_t)(limit + overdraft - bytes) -
+           (ptrdiff_t)(bytes < MAPPED_FROM ? 0 : fragmented);
 }
 
 bool td_memory_reserve(size_t bytes) {

@@ -30,6 +30,7 @@ struct td_watchdog {
     sem_t signalled;
     atomic_bool is_done;
     bool is_stopping;
+    double worker_seconds; // at the last tick
     struct progress loops, log, requests, stop;
 };
 
@@ -65,8 +66,10 @@ static void check(struct td_watchdog *watchdog) {
     struct td_service *service = watchdog->service;
     const struct td_config *config = service->config;
     const struct td_http_activity http = td_http_activity(watchdog->http);
-    // Arithmetic always ends, though on a large table it may take minutes.
-    const bool is_computing = td_store_stats(service->store).computing > 0;
+    // A request on a large table may compute for minutes. One that waits uses far less than this.
+    const bool is_computing =
+        http.worker_seconds - watchdog->worker_seconds > 0.05 * TICK_NANOSECONDS / 1e9;
+    watchdog->worker_seconds = http.worker_seconds;
     const uint64_t finished = http.returns + td_file_calls_finished();
 
     if (watchdog->is_stopping) {

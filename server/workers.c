@@ -1,5 +1,6 @@
 #include "server/workers.h"
 
+#include <time.h>
 #include <utlist.h>
 
 #include "core/memory.h"
@@ -38,8 +39,8 @@ static void call_thread(struct td_workers *workers) {
         return;
     }
     td_error ignored; // the threads that there are will get to the job
-    if (workers->count < workers->most && start_thread(workers, &ignored) != TD_OK)
-        return;
+    if (workers->count < workers->most)
+        start_thread(workers, &ignored);
 }
 
 static void *work(void *context) {
@@ -70,6 +71,21 @@ void td_workers_submit(struct td_workers *workers, struct td_job *job) {
     DL_APPEND(workers->jobs, job);
     call_thread(workers);
     pthread_mutex_unlock(&workers->mutex);
+}
+
+double td_workers_cpu_seconds(struct td_workers *workers) {
+    pthread_mutex_lock(&workers->mutex);
+    const size_t count = workers->count;
+    pthread_mutex_unlock(&workers->mutex);
+    double seconds = 0;
+    for (size_t i = 0; i < count; i++) {
+        clockid_t clock;
+        struct timespec used;
+        if (pthread_getcpuclockid(workers->threads[i].handle, &clock) == 0 &&
+            clock_gettime(clock, &used) == 0)
+            seconds += (double)used.tv_sec + (double)used.tv_nsec / 1e9;
+    }
+    return seconds;
 }
 
 td_status td_workers_create(const char *name, size_t most, struct td_workers **workers,

@@ -15,5 +15,6 @@ TD_MUST_CHECK td_status td_workers_create(const char *name, size_t most,
                                           struct td_workers **workers, td_error *error);
 void td_workers_destroy(struct td_workers *workers); // runs the waiting jobs first; accepts NULL
 
-// Safe on any thread.
+// These two are safe on any thread.
 void td_workers_submit(struct td_workers *workers, struct td_job *job);
+double td_workers_cpu_seconds(struct td_workers *workers);

@@ -3,6 +3,7 @@
 
 #include "proto/checkpoint.h"
 #include "server/http/exchange.h"
+#include "server/memory/quota.h"
 
 static void add_to_fingerprint(struct td_exchange *exchange, const char *text) {
     XXH3_128bits_update(exchange->fingerprint, text ? text : "\xFF", text ? strlen(text) + 1 : 1);
@@ -28,11 +29,19 @@ static td_status begin_fingerprint(struct td_exchange *exchange) {
                             exchange->request.idempotency.key, &exchange->claim, &exchange->error);
 }
 
-td_status td_exchange_check_timeout(struct td_exchange *exchange) {
-    if (!exchange->reservation.has_timed_out)
+td_status td_exchange_check_wait(struct td_exchange *exchange) {
+    if (!exchange->reservation.must_give_up)
         return TD_OK;
     return td_fail(&exchange->error, TD_UNAVAILABLE,
-                   "slow requests are using the part of --max-memory that this one needs");
+                   "other requests are using the part of --max-memory that this one needs");
+}
+
+// A file of variables may take far more memory than its length, so it is left as a 507.
+void td_exchange_note_shortage(struct td_exchange *exchange) {
+    const size_t held = exchange->reservation.held;
+    if (exchange->status == TD_RESOURCE_EXHAUSTED && !(exchange->route->traits & TD_ROUTE_BULK) &&
+        held > 0 && td_quota_used(TD_QUOTA_REQUESTS) + td_quota_used(TD_QUOTA_PAST_STATES) > held)
+        exchange->status = exchange->error.status = TD_UNAVAILABLE;
 }
 
 static void wake_on_loop(struct td_waiter *waiter) {
@@ -43,7 +52,7 @@ static td_status reserve_body(struct td_exchange *exchange) {
     struct td_reservation *reservation = &exchange->reservation;
     const size_t length = exchange->head.length;
     if (reservation->has_waited)
-        return td_exchange_check_timeout(exchange);
+        return td_exchange_check_wait(exchange);
     if (td_reservation_add(reservation, length))
         return TD_OK;
     exchange->waiter.wake = wake_on_loop;

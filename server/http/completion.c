@@ -60,7 +60,7 @@ void td_exchange_complete(void *unused, struct MHD_Connection *handle, void **ow
     if (exchange->cut_short)
         td_connection_linger(connection);
     td_connection_allow(connection, 0);
-    connection->is_uploading = false;
+    connection->exchange = NULL;
     connection->loop->exchanges--;
 
     td_receipts_close(td_store_receipts(exchange->service->store), &exchange->claim);

@@ -1,12 +1,13 @@
 // A connection's life: accepted, dealt to a loop, held to its deadlines, and counted out.
 #include <errno.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 #include <utlist.h>
 
 #include "core/memory.h"
-#include "server/http/internal.h"
+#include "server/http/exchange.h"
 #include "server/http/tls.h"
 #include "server/memory/quota.h"
 
@@ -132,24 +133,46 @@ void td_connection_allow(struct td_connection *connection, size_t bytes) {
 
 void td_connection_note_upload(struct td_connection *connection, size_t bytes) {
     connection->deadline += bytes / SLOWEST_BYTES_PER_MILLISECOND;
-    connection->is_uploading = connection->has_new_data = true;
+    connection->has_new_data = true;
 }
 
 // The daemon misses a close that comes along with a part of the body, and would keep the body's
 // memory until the timeout.
 static bool has_uploader_gone(const struct td_connection *connection) {
     struct pollfd socket = {connection->socket, POLLRDHUP};
-    return connection->is_uploading && !connection->has_new_data && poll(&socket, 1, 0) > 0;
+    return connection->exchange->stage == TD_RECEIVING && !connection->has_new_data &&
+           poll(&socket, 1, 0) > 0;
+}
+
+static bool is_silent(const struct td_connection *connection) {
+    enum { MILLISECONDS = 2000 };
+    struct tcp_info info;
+    socklen_t length = sizeof info;
+    return getsockopt(connection->socket, IPPROTO_TCP, TCP_INFO, &info, &length) == 0 &&
+           info.tcpi_last_data_sent > MILLISECONDS && info.tcpi_last_data_recv > MILLISECONDS;
+}
+
+// Cutting a connection is the only way to drop an export's lists.
+static bool keeps_memory(const struct td_connection *connection) {
+    const struct td_exchange *exchange = connection->exchange;
+    return exchange->listing.list_bytes > 0 ||
+           (exchange->reservation.held > 0 && is_silent(connection));
 }
 
 // The daemon times out only a connection that is silent, not one that trickles.
 void td_connections_sweep(struct td_loop *loop) {
     const uint64_t now = uv_now(&loop->uv);
+    const bool needs_memory = td_reservations_are_stuck();
     for (struct td_connection *at = loop->connections; at; at = at->next) {
-        if (at->deadline && (at->deadline < now || has_uploader_gone(at))) {
+        if (!at->deadline) {
+            at->has_new_data = true; // the daemon reads nothing while it is suspended
+            continue;
+        }
+        if (at->deadline < now ||
+            (at->exchange && (has_uploader_gone(at) || (needs_memory && keeps_memory(at))))) {
             shutdown(at->socket, SHUT_RDWR);
             at->deadline = 0;
         }
-        at->has_new_data = !at->deadline; // the daemon reads nothing while it is suspended
+        at->has_new_data = false;
     }
 }

@@ -36,6 +36,7 @@ static void feed(struct td_exchange *exchange, const char *data, size_t length) 
     exchange->status = td_upload_feed(&exchange->upload, data, length, &exchange->error);
     if (exchange->status == TD_OK)
         return;
+    td_exchange_note_shortage(exchange);
     td_upload_fini(&exchange->upload);
     td_reservation_set(&exchange->reservation, 0);
 }
@@ -84,7 +85,6 @@ static enum MHD_Result receive(struct td_exchange *exchange, const char *data, s
 
 static void end_body(struct td_exchange *exchange) {
     exchange->stage = TD_RECEIVED;
-    exchange->connection->is_uploading = false;
     if (exchange->fingerprint)
         XXH128_canonicalFromHash((XXH128_canonical_t *)exchange->request.idempotency.fingerprint,
                                  XXH3_128bits_digest(exchange->fingerprint));
@@ -109,8 +109,10 @@ static enum MHD_Result reply_when_durable(struct td_exchange *exchange) {
     if (is_durable(exchange))
         return td_exchange_reply(exchange);
     loop->awaits_disk = true;
-    if (is_durable(exchange)) // the log got there before it could see the flag
+    if (is_durable(exchange)) { // the log got there before it could see the flag
+        loop->awaits_disk = loop->waiting != NULL;
         return td_exchange_reply(exchange);
+    }
     DL_APPEND(loop->waiting, exchange);
     td_loop_catch_up(loop);
     return suspend(exchange);
@@ -165,6 +167,7 @@ static enum MHD_Result begin(struct MHD_Connection *handle, const char *path, co
     memset(exchange, 0, offsetof(struct td_exchange, error));
     exchange->service = connection->loop->http->service;
     exchange->connection = connection;
+    connection->exchange = exchange;
     exchange->started = uv_hrtime();
     exchange->method = method;
     exchange->path = path;

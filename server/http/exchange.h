@@ -133,8 +133,11 @@ TD_MUST_CHECK td_status td_exchange_admit(struct td_exchange *exchange);
 // Gives TD_QUEUED if the body has to wait for memory. Call it again once the exchange is returned.
 TD_MUST_CHECK td_status td_exchange_begin_upload(struct td_exchange *exchange);
 
+// Turns a 507 into a 503 if the body had its room, and other requests took it meanwhile.
+void td_exchange_note_shortage(struct td_exchange *exchange);
+
 // Fails if the exchange has waited for memory in vain.
-TD_MUST_CHECK td_status td_exchange_check_timeout(struct td_exchange *exchange);
+TD_MUST_CHECK td_status td_exchange_check_wait(struct td_exchange *exchange);
 
 // routes.c
 

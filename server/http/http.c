@@ -106,7 +106,11 @@ const char *td_http_url(const struct td_http *http) {
 }
 
 struct td_http_activity td_http_activity(const struct td_http *http) {
-    struct td_http_activity activity = {.oldest_turn = UINT64_MAX};
+    struct td_http_activity activity = {
+        .worker_seconds =
+            td_workers_cpu_seconds(http->workers) + td_workers_cpu_seconds(http->slow_workers),
+        .oldest_turn = UINT64_MAX,
+    };
     for (const struct td_loop *loop = http->loops; loop < http->loops + http->loop_count; loop++) {
         activity.has_waiting |= loop->suspended > 0;
         activity.awaits_log |= loop->awaits_disk;

@@ -12,10 +12,11 @@ TD_MUST_CHECK td_status td_http_start(struct td_service *service, struct td_http
 const char *td_http_url(const struct td_http *http);
 
 struct td_http_activity {
-    bool has_waiting;     // some request waits for the server
-    bool awaits_log;      // some reply waits for the log
-    uint64_t returns;     // how often a request has come back from a worker or a queue
-    uint64_t oldest_turn; // when the loop that did so longest ago last looked at its timers
+    bool has_waiting;      // some request waits for the server
+    bool awaits_log;       // some reply waits for the log
+    uint64_t returns;      // how often a request has come back from a worker or a queue
+    double worker_seconds; // of CPU time
+    uint64_t oldest_turn;  // when the loop that did so longest ago last looked at its timers
 };
 
 // Safe on any thread.

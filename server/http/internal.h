@@ -32,9 +32,9 @@ struct td_connection {
     struct MHD_Connection *handle;
     int socket;
     enum td_welcome welcome;
-    uint64_t deadline; // in the loop's milliseconds; 0 while it waits for the server
-    bool is_uploading;
-    bool has_new_data; // of a body, since the last sweep
+    uint64_t deadline;            // in the loop's milliseconds; 0 while it waits for the server
+    struct td_exchange *exchange; // under way, or NULL
+    bool has_new_data;            // of a body, since the last sweep
     struct sockaddr_storage peer;
     socklen_t peer_length;
 };
@@ -131,7 +131,8 @@ void td_connection_allow(struct td_connection *connection, size_t bytes);
 // Notes that a body is arriving, and gives the peer more time for `bytes` of it.
 void td_connection_note_upload(struct td_connection *connection, size_t bytes);
 
-// Ends the loop's connections that are past their deadline, or whose uploader has gone.
+// Ends the loop's connections that are past their deadline, whose uploader has gone, or that keep
+// memory from requests that have waited long for it.
 void td_connections_sweep(struct td_loop *loop);
 
 // linger.c

@@ -71,7 +71,7 @@ static td_status transact(struct td_exchange *exchange) {
 
 // A request that waits for memory holds no lock, and keeps none of its outputs.
 static td_status execute(struct td_exchange *exchange) {
-    TD_TRY(td_exchange_check_timeout(exchange));
+    TD_TRY(td_exchange_check_wait(exchange));
     exchange->waiter.wake = wake_on_worker;
     const td_status status = transact(exchange);
     if (status != TD_RESOURCE_EXHAUSTED || exchange->error.missing_bytes == 0)

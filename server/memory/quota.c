@@ -104,11 +104,18 @@ static bool leaves_room_for_requests(size_t reserved) {
 
 // The quota is what the data would take after a restart. Now it may take more, through gaps, or as
 // when a few elements of a list keep a whole block alive. So what is allocated is checked as well.
-bool td_quota_try_add_data(size_t bytes, size_t reserved) {
-    if (!leaves_room_for_requests(reserved) &&
-        !(td_memory_reduce_fragmentation() && leaves_room_for_requests(reserved)))
-        return false;
-    return td_quota_try_add(TD_QUOTA_DATA, bytes);
+td_status td_quota_add_data(size_t bytes, size_t kept_free, size_t reserved, td_error *error) {
+    if (td_quota_room(TD_QUOTA_DATA) >= (ptrdiff_t)(bytes + kept_free)) {
+        if (!leaves_room_for_requests(reserved) &&
+            !(td_memory_reduce_fragmentation() && leaves_room_for_requests(reserved)))
+            return td_out_of_memory(error, bytes);
+        if (td_quota_try_add(TD_QUOTA_DATA, bytes))
+            return TD_OK;
+    }
+    return td_fail(error, TD_RESOURCE_EXHAUSTED,
+                   "out of memory: storing %zu more bytes would leave too little of --max-memory "
+                   "for requests and snapshots",
+                   bytes);
 }
 
 size_t td_working_memory(void) {

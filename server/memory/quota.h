@@ -9,6 +9,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "core/error.h"
+
 enum td_quota {
     TD_QUOTA_DATA,        // variables
     TD_QUOTA_KEYS,        // idempotency keys
@@ -35,9 +37,10 @@ void td_quota_subtract(enum td_quota quota, size_t bytes);
 // Adds the bytes only if there is room for them.
 bool td_quota_try_add(enum td_quota quota, size_t bytes);
 
-// The same for data, which is allocated already. `reserved` is what the request that brings it has
-// under TD_QUOTA_REQUESTS.
-bool td_quota_try_add_data(size_t bytes, size_t reserved);
+// The same for data, which is allocated already and must leave `kept_free` of its quota. `reserved`
+// is what the request that brings it has under TD_QUOTA_REQUESTS.
+TD_MUST_CHECK td_status td_quota_add_data(size_t bytes, size_t kept_free, size_t reserved,
+                                          td_error *error);
 
 // The most that one request could get, if all else that is temporary were freed.
 size_t td_working_memory(void);

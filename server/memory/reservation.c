@@ -6,14 +6,15 @@
 #include <utlist.h>
 #include <uv.h>
 
+#include "core/memory.h"
 #include "server/memory/quota.h"
 
-enum {
-    // A request that needs less reserves nothing. The quota keeps a margin for those.
-    SMALL_BYTES = 64 << 10,
-    // A queue that has not moved for this long is waiting for slow clients.
-    TIMEOUT_NANOSECONDS = 2000000000,
-};
+// A request that needs less reserves nothing. The quota keeps a margin for those.
+enum { SMALL_BYTES = 64 << 10 };
+
+// A queue that does not move is waiting for slow clients. First those that are silent get cut off,
+// and then the waiters give up.
+static const uint64_t stuck_nanoseconds = 2000000000, timeout_nanoseconds = 5000000000;
 
 static struct {
     pthread_mutex_t mutex;
@@ -26,8 +27,8 @@ static atomic_size_t waiters;
 static void (*reclaimer)(void *context);
 static void *reclaimer_context;
 
-void td_reservations_set_reclaimer(void (*reclaim)(void *context), void *context) {
-    reclaimer = reclaim;
+void td_reservations_set_reclaimer(void (*function)(void *context), void *context) {
+    reclaimer = function;
     reclaimer_context = context;
 }
 
@@ -38,6 +39,14 @@ static bool try_to_hold(struct td_reservation *reservation, size_t bytes) {
         reservation->held = bytes;
     }
     return true;
+}
+
+// A request that holds nothing yet leaves as much again, for the replies of those that do.
+static bool try_to_admit(struct td_reservation *reservation, size_t bytes) {
+    const bool must_leave_room = reservation->held == 0 && td_quota_used(TD_QUOTA_REQUESTS) > 0;
+    if (must_leave_room && td_quota_room(TD_QUOTA_REQUESTS) / 2 < (ptrdiff_t)bytes)
+        return false;
+    return try_to_hold(reservation, bytes);
 }
 
 static void hold(struct td_reservation *reservation, size_t bytes) {
@@ -52,24 +61,29 @@ bool td_reservation_add(struct td_reservation *reservation, size_t bytes) {
         return true;
     if (reservation->is_last_try || needed > td_working_memory())
         return true;
-    return (waiters == 0 || reservation->has_waited) && try_to_hold(reservation, needed);
+    return (waiters == 0 || reservation->held > 0) && try_to_admit(reservation, needed);
 }
 
 // Whether the first waiter's wait is over. `must_reclaim` is set if that depends on what the
 // reclaimer frees.
 static bool end_wait(struct td_reservation *first, bool has_reclaimed, bool *must_reclaim) {
+    if (try_to_admit(first, first->wanted))
+        return true;
+    const size_t held_by_all = td_quota_used(TD_QUOTA_REQUESTS);
+    const bool may_be_freed = held_by_all > queue.held;
+    const uint64_t waited = uv_hrtime() - queue.moved_at;
+    if (may_be_freed && waited < stuck_nanoseconds)
+        return false;
     if (try_to_hold(first, first->wanted))
         return true;
-    const bool is_alone = td_quota_used(TD_QUOTA_REQUESTS) == queue.held;
-    if (!is_alone && uv_hrtime() - queue.moved_at < TIMEOUT_NANOSECONDS)
-        return false;
     *must_reclaim = !has_reclaimed;
     // Past states that outlast the reclaimer are a snapshot's, which frees them as it goes on.
-    if (*must_reclaim || td_quota_used(TD_QUOTA_PAST_STATES) > 0)
+    if (*must_reclaim || td_quota_used(TD_QUOTA_PAST_STATES) > 0 ||
+        (may_be_freed && waited < timeout_nanoseconds))
         return false;
-    first->has_timed_out = !is_alone;
-    first->is_last_try = is_alone;
-    if (is_alone)
+    first->is_last_try = held_by_all == first->held;
+    first->must_give_up = !first->is_last_try;
+    if (first->is_last_try)
         hold(first, first->wanted);
     return true;
 }
@@ -81,10 +95,23 @@ static struct td_reservation *take_first(bool has_reclaimed, bool *must_reclaim)
         return NULL;
     DL_DELETE(queue.first, first);
     queue.held -= held;
-    if (!first->has_timed_out)
+    if (!first->must_give_up)
         queue.moved_at = uv_hrtime();
     waiters--;
     return first;
+}
+
+static void reclaim(void) {
+    if (reclaimer)
+        reclaimer(reclaimer_context);
+    td_memory_reduce_fragmentation();
+}
+
+bool td_reservations_are_stuck(void) {
+    pthread_mutex_lock(&queue.mutex);
+    const bool is_stuck = queue.first && uv_hrtime() - queue.moved_at > stuck_nanoseconds;
+    pthread_mutex_unlock(&queue.mutex);
+    return is_stuck;
 }
 
 void td_reservations_poll(void) {
@@ -95,12 +122,20 @@ void td_reservations_poll(void) {
         pthread_mutex_unlock(&queue.mutex);
         if (first)
             first->waiter->wake(first->waiter);
-        else if (!must_reclaim)
+        else if (must_reclaim)
+            reclaim();
+        else
             return;
-        else if (reclaimer)
-            reclaimer(reclaimer_context);
         has_reclaimed = must_reclaim;
     }
+}
+
+// Those who hold memory go before those who hold none, since they free it by finishing.
+static void enqueue(struct td_reservation *reservation) {
+    struct td_reservation *next = reservation->held > 0 ? queue.first : NULL;
+    while (next && next->held > 0)
+        next = next->next;
+    DL_PREPEND_ELEM(queue.first, next, reservation);
 }
 
 bool td_reservation_wait(struct td_reservation *reservation, size_t missing,
@@ -119,7 +154,7 @@ bool td_reservation_wait(struct td_reservation *reservation, size_t missing,
     pthread_mutex_lock(&queue.mutex);
     if (!queue.first)
         queue.moved_at = uv_hrtime();
-    DL_APPEND(queue.first, reservation);
+    enqueue(reservation);
     queue.held += reservation->held;
     waiters++;
     pthread_mutex_unlock(&queue.mutex);

@@ -17,15 +17,15 @@ struct td_reservation {
     size_t held;   // under TD_QUOTA_REQUESTS
     size_t wanted; // while it waits
     bool has_waited;
-    bool is_last_try;   // it has all the room that there is
-    bool has_timed_out; // it was woken without room, because other requests are slow to free theirs
+    bool is_last_try;  // it has all the room that there is
+    bool must_give_up; // it was woken without room, because other requests do not free theirs
     struct td_waiter *waiter;
     struct td_reservation *prev, *next;
 };
 
 // Sets what is called, under no lock, to give up past states and results that a request needs the
 // room of. Call it before any request.
-void td_reservations_set_reclaimer(void (*reclaim)(void *context), void *context);
+void td_reservations_set_reclaimer(void (*function)(void *context), void *context);
 
 // Adds `bytes` to what the request needs. Returns false if it has to wait for them.
 bool td_reservation_add(struct td_reservation *reservation, size_t bytes);
@@ -38,6 +38,9 @@ bool td_reservation_wait(struct td_reservation *reservation, size_t missing,
 
 // Makes it hold just `bytes`, which are allocated already. With 0 it ends the reservation.
 void td_reservation_set(struct td_reservation *reservation, size_t bytes);
+
+// Whether requests have waited so long that clients who keep memory without moving should go.
+bool td_reservations_are_stuck(void);
 
 // Wakes the waiters whose turn has come. Call it under no lock, after freeing past states and
 // a few times a second.

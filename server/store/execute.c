@@ -139,12 +139,8 @@ static td_status reserve_growth(const struct td_transaction *transaction, size_t
         return TD_OK;
     const struct td_table *table = &transaction->store->table;
     kept_free += import_bytes(table->variables, table->name_bytes);
-    if (td_quota_room(TD_QUOTA_DATA) < growth + kept_free ||
-        !td_quota_try_add_data((size_t)growth, reservation->held))
-        return td_fail(transaction->error, TD_RESOURCE_EXHAUSTED,
-                       "out of memory: storing %td more bytes would leave too little of "
-                       "--max-memory for requests and snapshots",
-                       growth);
+    TD_TRY(td_quota_add_data((size_t)growth, (size_t)kept_free, reservation->held,
+                             transaction->error));
     *reserved = (size_t)growth;
     return TD_OK;
 }
@@ -199,8 +195,7 @@ static void publish(struct td_transaction *transaction, uint64_t position) {
     if (needs_receipt(transaction))
         td_receipts_commit(store->receipts, &transaction->claim, position);
     transaction->results->position = MAX(transaction->results->position, position);
-    transaction->is_computing = true;
-    store->computing++;
+    transaction->has_written = true;
     count_writes(transaction);
 }
 
@@ -311,10 +306,8 @@ void td_transaction_finish(struct td_transaction *transaction) {
         return;
     if (transaction->is_accepted)
         run_waiting(transaction, transaction->request->count);
-    if (transaction->is_computing) {
+    if (transaction->has_written)
         count_writes(transaction);
-        transaction->store->computing--;
-    }
     td_locks_release(&transaction->store->locks, &transaction->locks);
     clean_up(transaction);
 }

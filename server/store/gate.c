@@ -1,11 +1,12 @@
 #include "server/store/gate.h"
 
+#include <sys/param.h>
 #include <time.h>
 #include <uv.h>
 
 #include "server/thread.h"
 
-enum { FIRST_TRY_MILLISECONDS = 2 };
+enum { FIRST_TRY_MILLISECONDS = 2, LONGEST_PAUSE_MILLISECONDS = 4000 };
 
 void td_gate_init(struct td_gate *gate) {
     td_rwlock_init(&gate->lock);
@@ -39,7 +40,7 @@ static bool try_to_close(struct td_gate *gate, unsigned milliseconds) {
 void td_gate_close(struct td_gate *gate) {
     pthread_mutex_lock(&gate->closing);
     for (unsigned limit = FIRST_TRY_MILLISECONDS; !try_to_close(gate, limit); limit *= 2)
-        uv_sleep(4 * limit);
+        uv_sleep(MIN(4 * limit, LONGEST_PAUSE_MILLISECONDS));
 }
 
 void td_gate_open(struct td_gate *gate) {

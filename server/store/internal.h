@@ -14,7 +14,6 @@ struct td_store {
     struct td_gate preparing;
     // A request is inside while it publishes its changes, so that a listing sees all or none.
     struct td_gate publishing;
-    atomic_size_t computing; // committed requests whose arithmetic is not done
     struct td_receipts *receipts;
     struct td_journal *journal;
     uint64_t epoch; // random, so that ETags differ from those of any earlier process

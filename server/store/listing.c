@@ -3,6 +3,7 @@
 #include <sys/param.h>
 #include <uv.h>
 
+#include "server/memory/quota.h"
 #include "server/store/internal.h"
 #include "server/store/receipts.h"
 
@@ -37,6 +38,11 @@ static td_status add(struct td_listing *listing, struct td_variable *entry,
     variable->name = td_arena_copy(&listing->arena, entry->name, strlen(entry->name));
     if (!variable->name)
         return td_out_of_memory(error, strlen(entry->name));
+    if (kind && variable->summary.length > 0) {
+        const size_t bytes = (size_t)variable->summary.length * sizeof(struct td_tensor *);
+        listing->list_bytes += bytes;
+        td_quota_add(TD_QUOTA_PAST_STATES, bytes);
+    }
     return kind ? td_variable_freeze(entry, *kind, variable, error) : TD_OK;
 }
 
@@ -126,5 +132,7 @@ void td_listing_fini(struct td_listing *listing) {
     for (size_t i = 0; i < listing->count; i++)
         td_output_fini(&listing->variables[i]);
     td_arena_fini(&listing->arena);
+    if (listing->list_bytes > 0)
+        td_quota_subtract(TD_QUOTA_PAST_STATES, listing->list_bytes);
     *listing = (struct td_listing){0};
 }

@@ -70,6 +70,5 @@ struct td_store_stats td_store_stats(struct td_store *store) {
         .bytes = store->table.bytes,
         .lock_waits = store->locks.waits,
         .lock_wait_nanoseconds = store->locks.wait_nanoseconds,
-        .computing = store->computing,
     };
 }

@@ -79,6 +79,9 @@ struct td_listing {
     struct td_output *variables;
     size_t count;
     uint64_t position; // in the journal, of the last change that it may show
+    // Of its copies of lists, which count as past states. They also keep elements that were
+    // removed since, so a request that lacks memory waits for them to go.
+    size_t list_bytes;
 };
 
 // The variables whose names start with `prefix`, without data. Waits for no op.
@@ -113,7 +116,6 @@ struct td_store_stats {
     uint64_t bytes;
     uint64_t lock_waits;
     uint64_t lock_wait_nanoseconds;
-    uint64_t computing; // requests whose arithmetic is under way
 };
 
 struct td_store_stats td_store_stats(struct td_store *store);

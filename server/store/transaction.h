@@ -55,7 +55,7 @@ struct td_transaction {
     size_t hold_count;
     struct td_lock_request locks; // of the variables, and of the idempotency key
     bool is_accepted;
-    bool is_computing; // it has committed writes, and counts in the store's `computing`
+    bool has_written;
     size_t result_bytes;
 };
 

@@ -17,8 +17,9 @@ enum td_view_kind {
     TD_VIEW_UNDO,     // the write fails, as it does for any other memory that its request needs
 };
 
-// Adds a view to `*views`, the list that the tensor's writers go through. No write may be under
-// way, and nothing else may be using the list. NULL when out of memory.
+// Adds a view to `*views`, the list that the tensor's writers go through. Nothing else may be using
+// the list. A write that has gone through it already must finish before the view is read. NULL
+// when out of memory.
 struct td_view *td_view_open(struct td_view **views, struct td_tensor *tensor,
                              enum td_view_kind kind);
 

@@ -3,7 +3,7 @@
 import contextlib
 import socket
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -27,7 +27,9 @@ def assert_stayed_within_limit(server, limit=LIMIT):
 
 def pause_download(server, path):
     connection = socket.create_connection(server.address)
-    connection.sendall(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+    connection.sendall(
+        f"GET {path} HTTP/1.1\r\nHost: localhost\r\nAccept: {SAFETENSORS}\r\n\r\n".encode()
+    )
     assert connection.recv(12) == b"HTTP/1.1 200"
     return connection
 
@@ -81,11 +83,15 @@ def test_a_write_of_the_whole_table_waits_for_a_snapshot(server):
     assert_stayed_within_limit(server)
 
 
-def test_a_paused_download_does_not_keep_a_deleted_table_from_being_made_again(server):
+@pytest.mark.parametrize("is_list", [False, True])
+def test_a_paused_export_does_not_keep_the_room_of_what_was_deleted(server, is_list):
     client = tensord.connect(server.url)
-    client.create("table", shape=(FULL_ROWS, 256))
+    elements = [np.ones(MIB, np.uint8)] * 200
+    client.create(
+        "old", tensord.TensorList("uint8", elements=elements) if is_list else np.stack(elements)
+    )
     with pause_download(server, "/v1/export"):
-        client.delete("table")
+        client.delete("old")
         client.create("table", shape=(FULL_ROWS, 256))
 
 
@@ -142,19 +148,56 @@ def test_an_uploader_that_has_gone_gives_its_memory_back_before_the_timeout(star
         wait_until(lambda: use(client, "requests") == 0)
 
 
+def read_first_of(client, size):
+    return client.op("Gather", params=np.ones(size, np.uint8), indices=0)
+
+
+def begin_large_upload(server, client):
+    uploader = socket.create_connection(server.address)
+    uploader.sendall(b"POST /v1/batch HTTP/1.1\r\nHost: localhost\r\n")
+    uploader.sendall(b"Content-Length: 200000000\r\n\r\n{")
+    wait_until(lambda: use(client, "requests") > 0)
+    return uploader
+
+
+def test_a_silent_upload_gives_way(server):
+    with server.client(SAFETENSORS) as client, begin_large_upload(server, client):
+        read_first_of(client, MIB).ok()
+        read_first_of(client, 80 * MIB).ok()
+
+
+def test_a_paused_reader_gives_way(server):
+    client = tensord.connect(server.url, retry_timeout=0)
+    table = client.create("table", shape=(FULL_ROWS, 256))
+    with pause_download(server, "/v1/variables/table?slice=:17000"):
+        client.ops.ScatterAdd(
+            ref=table, indices=np.arange(5000), updates=np.ones((5000, 256), "f4")
+        )
+
+
 def test_memory_that_a_slow_upload_holds_is_a_reason_to_try_again(server):
-    head = b"POST /v1/batch HTTP/1.1\r\nHost: localhost\r\nContent-Length: 200000000\r\n\r\n{"
-    with server.client(SAFETENSORS) as client:
+    with server.client(SAFETENSORS) as client, ThreadPoolExecutor(1) as pool:
+        with begin_large_upload(server, client) as uploader:
+            reply = pool.submit(read_first_of, client, 80 * MIB)
+            while not wait([reply], 0.1).done:
+                uploader.sendall(b" ")
+            assert "other requests" in reply.result().error(503)
+        read_first_of(client, 80 * MIB).ok()
 
-        def read_first(size):
-            return client.op("Gather", params=np.ones(size, np.uint8), indices=0)
 
-        with socket.create_connection(server.address) as uploader:
-            uploader.sendall(head)
-            wait_until(lambda: use(client, "requests") > 0)
-            read_first(MIB).ok()
-            assert "slow requests" in read_first(80 * MIB).error(503)
-        read_first(80 * MIB).ok()
+def test_batches_whose_bodies_fill_the_memory_still_get_their_replies(server):
+    client = tensord.connect(server.url)
+    table = client.create("table", shape=(FULL_ROWS, 256), dtype="int32")
+    ids, ones = np.arange(5000), np.ones((5000, 256), "int32")
+
+    def step(_):
+        with client.batch() as batch:
+            batch.ops.ScatterAdd(ref=table, indices=ids, updates=ones)
+            pulled = batch.ops.Gather(params=table, indices=ids)
+        return pulled.result()[-1, -1]
+
+    with ThreadPoolExecutor(16) as pool:
+        assert sorted(pool.map(step, range(64))) == list(range(1, 65))
 
 
 def test_gaps_between_small_values_count_against_the_limit(start_server):

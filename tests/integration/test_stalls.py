@@ -7,7 +7,7 @@ import os
 import resource
 import socket
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -73,6 +73,23 @@ def test_health_fails_during_a_stall_and_not_after(disk):
         disk.recover()
         assert creator.getresponse().status == 201
         wait_until(lambda: client.request("GET", "/healthz").status == 200)
+
+
+def test_a_request_that_computes_for_long_is_no_stall(start_server):
+    server = start_server("--stall-timeout", "1")
+    with server.client() as client, server.client() as probe, ThreadPoolExecutor(1) as pool:
+        client.create(w=np.zeros((1, 256), np.float32))
+        zeros = {"dtype": "int64", "shape": [1 << 20], "initializer": {"type": "zeros"}}
+        client.put("ids", zeros).ok()
+        read = {"op": "SparseSegmentSum", "data": "w", "indices": "ids", "segment_ids": "ids"}
+        count, probes = 1, 0
+        while probes < 20:  # the batch grows until it outlasts the timeout
+            reply, probes = pool.submit(client.batch, [read] * count), 0
+            while not wait([reply], 0.1).done:
+                probe.request("GET", "/healthz").ok()
+                probes += 1
+            reply.result().ok()
+            count *= 2
 
 
 def test_a_stalled_server_still_ends_on_sigterm(disk):

@@ -59,14 +59,14 @@ END_TEST
 
 START_TEST(requests_that_all_need_more_do_not_wait_for_each_other) {
     struct request first, second;
-    ck_assert(ask(&first, 40 * mib) && ask(&second, 40 * mib));
+    ck_assert(ask(&first, 28 * mib) && ask(&second, 28 * mib));
     for (struct request *request = &first; request; request = request == &first ? &second : NULL) {
-        ck_assert(!td_reservation_add(&request->reservation, 15 * mib));
-        ck_assert(td_reservation_wait(&request->reservation, 15 * mib, &request->waiter));
+        ck_assert(!td_reservation_add(&request->reservation, 50 * mib));
+        ck_assert(td_reservation_wait(&request->reservation, 50 * mib, &request->waiter));
     }
-    ck_assert(first.is_woken && !second.is_woken);
+    ck_assert(first.is_woken && first.reservation.must_give_up && !second.is_woken);
     finish(&first);
-    ck_assert(second.is_woken);
+    ck_assert(second.is_woken && !second.reservation.must_give_up);
 }
 END_TEST
 
@@ -84,7 +84,7 @@ START_TEST(a_request_gets_the_room_of_results_and_waits_for_a_snapshot) {
     ck_assert_uint_eq(td_quota_used(TD_QUOTA_RESULTS), 0);
     td_quota_subtract(TD_QUOTA_PAST_STATES, 40 * mib);
     td_reservations_poll();
-    ck_assert(request.is_woken && !request.reservation.has_timed_out);
+    ck_assert(request.is_woken && !request.reservation.must_give_up);
 }
 END_TEST
 
