@@ -68,7 +68,7 @@ static enum MHD_Result receive(struct td_exchange *exchange, const char *data, s
         XXH3_128bits_update(exchange->fingerprint, data, length);
     if (exchange->status != TD_OK)
         return refuse_piece(exchange);
-    if (!takes_body)
+    if (!takes_body || length == 0)
         return MHD_YES;
     if (td_upload_is_slow_to_feed(&exchange->upload, length)) {
         td_buffer_add(&exchange->slow_piece, data, length);
@@ -81,6 +81,16 @@ static enum MHD_Result receive(struct td_exchange *exchange, const char *data, s
         feed(exchange, data, length);
     }
     return exchange->status == TD_OK ? MHD_YES : refuse_piece(exchange);
+}
+
+// A piece that goes to a worker is left with the daemon, which then offers it again. Otherwise a
+// refusal would have to wait for the next piece, which may never come.
+static enum MHD_Result take_piece(struct td_exchange *exchange, const char *data, size_t *length) {
+    const size_t seen = exchange->seen_bytes;
+    const enum MHD_Result result = receive(exchange, data + seen, *length - seen);
+    exchange->seen_bytes = exchange->suspended ? *length : 0;
+    *length = exchange->seen_bytes;
+    return result;
 }
 
 static void end_body(struct td_exchange *exchange) {
@@ -191,11 +201,8 @@ enum MHD_Result td_exchange_handle(void *unused, struct MHD_Connection *handle, 
     td_loop_catch_up(exchange->connection->loop);
     if (exchange->stage == TD_ADMITTING)
         return begin_body(exchange, TD_OK);
-    if (*length > 0) {
-        const size_t taken = *length;
-        *length = 0;
-        return receive(exchange, data, taken);
-    }
+    if (*length > 0)
+        return take_piece(exchange, data, length);
     if (exchange->stage == TD_RECEIVING) {
         end_body(exchange);
         if (!td_exchange_serve(exchange))

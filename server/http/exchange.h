@@ -58,6 +58,7 @@ struct td_exchange {
 
     struct td_upload upload;
     struct td_buffer slow_piece; // of the body, being fed by a worker
+    size_t seen_bytes;           // at the start of the piece that the daemon will offer next
     XXH3_state_t *fingerprint;
     struct td_claim claim; // keeps the idempotency key open until the request is served
     struct td_reservation reservation;
