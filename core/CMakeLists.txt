@@ -41,6 +41,10 @@ function(add_variant isa)
   # floating-point exceptions, and honouring them would stop loops with a choice in them.
   target_compile_options(td_core_${isa} PRIVATE -O2 -fopenmp-simd -fno-trapping-math
                          $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed> ${ARGN})
+  # Tracking the variables of so much inlined code slows the build, and reports need only lines.
+  if(TENSORD_SANITIZE)
+    target_compile_options(td_core_${isa} PRIVATE -g1)
+  endif()
   target_sources(td_core PRIVATE $<TARGET_OBJECTS:td_core_${isa}>)
 endfunction()
 
