@@ -44,6 +44,8 @@ class Trial:
         self.start_server("127.0.0.1:0")
         with tensord.connect(self.server.url) as client:
             self.models = workload.create_variables(client, TABLE_BYTES, seed)
+        if is_sanitized():
+            self.snapshot()  # filling the tables again from the log would make a restart too slow
 
         self.relays = [
             stack.enter_context(Relay(self.server.address)) for _ in range(RELAYED_WORKERS)
