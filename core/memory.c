@@ -53,23 +53,29 @@ static atomic_size_t spare_bytes;
 static int kept_by_malloc; // at the top of each arena
 static atomic_uint_fast64_t trims;
 
-static int statm = -1; // /proc/self/statm, while fragmentation is watched
+// A sanitizer's own memory would be taken for gaps.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+enum { COUNTS_GAPS = false };
+#else
+enum { COUNTS_GAPS = true };
+#endif
+
+static int statm = -1; // /proc/self/statm
 static atomic_size_t fragmented;
 static atomic_size_t reserved_since_measure;
 
-// The process's resident memory, less the files that it maps.
-static size_t read_resident(void) {
+static size_t read_resident(bool with_files) {
     char text[128] = "", *at = text;
     if (statm < 0 || pread(statm, text, sizeof text - 1, 0) < 0)
         return 0;
     size_t pages[3]; // mapped, resident, and resident for files
     for (int i = 0; i < 3; i++)
         pages[i] = strtoull(at, &at, 10);
-    return (pages[1] - pages[2]) * (size_t)getpagesize();
+    return (pages[1] - (with_files ? 0 : pages[2])) * (size_t)getpagesize();
 }
 
 static void measure_fragmentation(void) {
-    const size_t resident = read_resident();
+    const size_t resident = COUNTS_GAPS ? read_resident(false) : 0;
     const size_t allowed = (size_t)MAX(used, 0) + limit / FRAGMENTATION_ALLOWED;
     fragmented = resident - MIN(resident, allowed);
     reserved_since_measure = 0;
@@ -281,11 +287,12 @@ void td_memory_tune(size_t busy_threads) {
     mallopt(M_TRIM_THRESHOLD, kept_by_malloc);
 }
 
-// A sanitizer's own memory would be taken for gaps.
-void td_memory_watch_fragmentation(void) {
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+void td_memory_watch_resident(void) {
     statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
-#endif
+}
+
+size_t td_memory_resident(void) {
+    return read_resident(true);
 }
 
 size_t td_memory_limit(void) {

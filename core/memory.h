@@ -13,12 +13,14 @@ void td_free(void *block);
 // Call these before starting threads, the first one first.
 void td_memory_set_limit(size_t bytes);
 void td_memory_tune(size_t busy_threads);
-void td_memory_watch_fragmentation(void);
+void td_memory_watch_resident(void);
 
 size_t td_memory_limit(void);
 
 // Bytes in use. Other threads' recent small blocks may be missing from it.
 size_t td_memory_used(void);
+
+size_t td_memory_resident(void); // 0 unless it is watched
 
 // Freed memory that lies in gaps between blocks in use, and so cannot go back to the system. Beyond
 // a small allowance it counts against the limit, and this gives that part.

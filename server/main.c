@@ -73,7 +73,7 @@ static td_status serve(struct td_service *service, td_error *error) {
 static td_status run(const struct td_config *config, td_error *error) {
     td_memory_set_limit(config->max_memory);
     td_memory_tune(config->threads);
-    td_memory_watch_fragmentation();
+    td_memory_watch_resident();
     TD_TRY(td_isa_select(config->isa, error));
     if (config->check)
         return td_storage_check(config->data_dir, error);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <time.h>
-#include <uv.h>
 
 #include "core/kernels/isa.h"
 #include "core/memory.h"
@@ -198,8 +197,6 @@ static void add_storage(struct td_buffer *out, struct td_storage *storage) {
 }
 
 static void add_process(struct td_buffer *out, const struct td_metrics *metrics) {
-    size_t resident = 0;
-    uv_resident_set_memory(&resident);
     add_metric(out, "tensord_connections", (double)metrics->connections, "Open connections.");
     add_metric(out, "tensord_memory_used_bytes", (double)td_memory_used(),
                "Memory counted against --max-memory.");
@@ -210,7 +207,8 @@ static void add_process(struct td_buffer *out, const struct td_metrics *metrics)
                              td_quota_used((enum td_quota)i));
     add_metric(out, "tensord_memory_fragmented_bytes", (double)td_memory_fragmented(),
                "Freed memory that cannot go back to the system, and counts against --max-memory.");
-    add_metric(out, "process_resident_memory_bytes", (double)resident, "Resident memory.");
+    add_metric(out, "process_resident_memory_bytes", (double)td_memory_resident(),
+               "Resident memory.");
     add_metric(out, "process_cpu_seconds_total", (double)clock() / CLOCKS_PER_SEC,
                "User and system time.");
     add_metric(out, "process_start_time_seconds", (double)metrics->started,

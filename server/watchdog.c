@@ -59,6 +59,7 @@ static double stalled_for(struct progress *progress, bool is_awaited, uint64_t c
 _Noreturn static void exit_now(int status, const char *reason) {
     alarm(1);
     td_log(status == EXIT_SUCCESS ? TD_INFO : TD_ERROR, "%s", reason);
+    alarm(0);
     _exit(status);
 }
 

@@ -5,7 +5,7 @@
 #include "core/memory.h"
 #include "server/http/internal.h"
 
-enum { DISCARD_BYTES = 1 << 20 };
+enum { DISCARD_BYTES = 256 << 10 };
 
 struct lingerer {
     struct td_http *http;
@@ -41,7 +41,8 @@ static void on_timeout(uv_timer_t *timer) {
 static void on_readable(uv_poll_t *poll, int status, int events) {
     (void)events;
     const struct lingerer *lingerer = poll->data;
-    const ssize_t dropped = recv(lingerer->socket, NULL, DISCARD_BYTES, MSG_TRUNC | MSG_DONTWAIT);
+    char unused[DISCARD_BYTES];
+    const ssize_t dropped = recv(lingerer->socket, unused, sizeof unused, MSG_TRUNC | MSG_DONTWAIT);
     if (status < 0 || dropped == 0 || (dropped < 0 && errno != EAGAIN))
         td_linger_end((uv_handle_t *)poll, NULL);
 }
