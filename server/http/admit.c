@@ -3,7 +3,6 @@
 
 #include "proto/checkpoint.h"
 #include "server/http/exchange.h"
-#include "server/memory/quota.h"
 
 static void add_to_fingerprint(struct td_exchange *exchange, const char *text) {
     XXH3_128bits_update(exchange->fingerprint, text ? text : "\xFF", text ? strlen(text) + 1 : 1);
@@ -36,11 +35,12 @@ td_status td_exchange_check_wait(struct td_exchange *exchange) {
                    "other requests are using the part of --max-memory that this one needs");
 }
 
-// A file of variables may take far more memory than its length, so it is left as a 507.
+// A file of variables may take far more memory than its length, so its upload is left as a 507.
 void td_exchange_note_shortage(struct td_exchange *exchange) {
-    const size_t held = exchange->reservation.held;
-    if (exchange->status == TD_RESOURCE_EXHAUSTED && !(exchange->route->traits & TD_ROUTE_BULK) &&
-        held > 0 && td_quota_used(TD_QUOTA_REQUESTS) + td_quota_used(TD_QUOTA_PAST_STATES) > held)
+    if (exchange->status != TD_RESOURCE_EXHAUSTED ||
+        (exchange->route->traits & TD_ROUTE_BULK && exchange->stage < TD_DECODED))
+        return;
+    if (td_reservation_may_fit_later(&exchange->reservation, exchange->error.missing_bytes))
         exchange->status = exchange->error.status = TD_UNAVAILABLE;
 }
 

@@ -134,7 +134,7 @@ TD_MUST_CHECK td_status td_exchange_admit(struct td_exchange *exchange);
 // Gives TD_QUEUED if the body has to wait for memory. Call it again once the exchange is returned.
 TD_MUST_CHECK td_status td_exchange_begin_upload(struct td_exchange *exchange);
 
-// Turns a 507 into a 503 if the body had its room, and other requests took it meanwhile.
+// Turns a 507 into a 503 if the memory that was lacking will be freed.
 void td_exchange_note_shortage(struct td_exchange *exchange);
 
 // Fails if the exchange has waited for memory in vain.

@@ -115,6 +115,7 @@ bool td_exchange_serve(struct td_exchange *exchange) {
         return false;
     exchange->status = status;
     td_upload_fini(&exchange->upload);
+    td_exchange_note_shortage(exchange);
     td_exchange_review_refusal(exchange);
     td_receipts_close(td_store_receipts(exchange->service->store), &exchange->claim);
     shrink_reservation(exchange);

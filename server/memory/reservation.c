@@ -130,6 +130,10 @@ void td_reservations_poll(void) {
     }
 }
 
+static bool can_ever_fit(const struct td_reservation *reservation, size_t missing) {
+    return MAX(reservation->needed, missing) <= td_working_memory();
+}
+
 // Those who hold memory go before those who hold none, since they free it by finishing.
 static void enqueue(struct td_reservation *reservation) {
     struct td_reservation *next = reservation->held > 0 ? queue.first : NULL;
@@ -141,7 +145,7 @@ static void enqueue(struct td_reservation *reservation) {
 bool td_reservation_wait(struct td_reservation *reservation, size_t missing,
                          struct td_waiter *waiter) {
     const size_t most = td_working_memory(), needed = reservation->needed;
-    if (reservation->is_last_try || MAX(needed, missing) > most)
+    if (reservation->is_last_try || !can_ever_fit(reservation, missing))
         return false;
     // A batch learns of its needs one op at a time, so asking for double keeps its tries few. If
     // it was the allocator that failed, the need is unknown, and the request waits for everything.
@@ -160,6 +164,12 @@ bool td_reservation_wait(struct td_reservation *reservation, size_t missing,
     pthread_mutex_unlock(&queue.mutex);
     td_reservations_poll();
     return true;
+}
+
+bool td_reservation_may_fit_later(const struct td_reservation *reservation, size_t missing) {
+    return missing > 0 && can_ever_fit(reservation, missing) &&
+           td_quota_used(TD_QUOTA_REQUESTS) + td_quota_used(TD_QUOTA_PAST_STATES) >
+               reservation->held;
 }
 
 void td_reservation_set(struct td_reservation *reservation, size_t bytes) {

@@ -36,6 +36,9 @@ bool td_reservation_add(struct td_reservation *reservation, size_t bytes);
 bool td_reservation_wait(struct td_reservation *reservation, size_t missing,
                          struct td_waiter *waiter);
 
+// Whether an allocation of `missing` bytes may have failed only for memory that others will free.
+bool td_reservation_may_fit_later(const struct td_reservation *reservation, size_t missing);
+
 // Makes it hold just `bytes`, which are allocated already. With 0 it ends the reservation.
 void td_reservation_set(struct td_reservation *reservation, size_t bytes);
 
