@@ -4,6 +4,7 @@
 #include "core/memory.h"
 #include "proto/checkpoint.h"
 #include "proto/document.h"
+#include "proto/packed_list.h"
 
 // Reads the numbers in one member of a description. jansson would take more memory for the runs of
 // a ragged list than its elements do. After a failure it reads nothing more.
@@ -74,21 +75,14 @@ static td_status malformed(td_error *error) {
     return td_invalid(error, "its description in __metadata__.tensord does not fit it");
 }
 
-// Elements in a row that have one shape, or are all unset.
-struct run {
-    int64_t count;
-    bool is_set;
-    struct td_shape shape;
-};
-
-static bool next_run(struct scanner *scanner, int64_t index, struct run *run) {
+static bool next_run(struct scanner *scanner, int64_t index, struct td_run *run) {
     if (!next_item(scanner, index))
         return false;
     expect(scanner, "[");
     run->count = scan_integer(scanner, 1);
     expect(scanner, ",");
-    run->is_set = !skip(scanner, "null");
-    if (run->is_set)
+    run->shape.rank = TD_UNSET_RANK;
+    if (!skip(scanner, "null"))
         scan_shape(scanner, 0, &run->shape);
     expect(scanner, "]");
     return !scanner->failed;
@@ -98,24 +92,18 @@ static bool next_run(struct scanner *scanner, int64_t index, struct run *run) {
 static td_status check_runs(const struct td_named_tensor *named, struct scanner runs,
                             const struct td_shape *element_shape, int64_t *length,
                             td_error *error) {
-    size_t left = named->end - named->begin;
-    struct run run;
+    const size_t data_bytes = named->end - named->begin;
+    size_t left = data_bytes;
+    struct td_run run;
     *length = 0;
     for (int64_t i = 0; next_run(&runs, i, &run); i++) {
-        size_t bytes = 0;
-        if (run.is_set && !td_shape_matches(element_shape, &run.shape))
+        if (td_run_check(&run, named->dtype, element_shape, data_bytes, &left, error) != TD_OK ||
+            __builtin_add_overflow(*length, run.count, length))
             return malformed(error);
-        if (run.is_set)
-            TD_TRY(td_tensor_measure(named->dtype, &run.shape, &bytes, error));
-        if (__builtin_add_overflow(*length, run.count, length) ||
-            __builtin_mul_overflow(bytes, run.count, &bytes) || bytes > left)
-            return malformed(error);
-        left -= bytes;
     }
     return is_whole(&runs) && left == 0 ? TD_OK : malformed(error);
 }
 
-// Each element gets an allocation of its own, so that it is freed when it leaves the list.
 static td_status allocate_list(struct td_named_tensor *named, const struct td_document *document,
                                const json_t *description, td_error *error) {
     struct scanner declared = scan_member(document, description, "element_shape");
@@ -129,14 +117,9 @@ static td_status allocate_list(struct td_named_tensor *named, const struct td_do
     TD_TRY(check_runs(named, runs, &element_shape, &length, error));
     TD_TRY(td_list_create(named->dtype, &element_shape, length, &named->list, error));
 
-    struct run run;
-    for (int64_t i = 0, first = 0; next_run(&runs, i, &run); i++, first += run.count) {
-        for (int64_t at = first; run.is_set && at < first + run.count; at++) {
-            struct td_tensor *element;
-            TD_TRY(td_tensor_create(named->dtype, &run.shape, &element, error));
-            td_list_exchange(named->list, at, element);
-        }
-    }
+    struct td_run run;
+    for (int64_t i = 0, first = 0; next_run(&runs, i, &run); i++, first += run.count)
+        TD_TRY(td_run_allocate(&run, named->list, first, error));
     return TD_OK;
 }
 

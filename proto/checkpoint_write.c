@@ -86,7 +86,7 @@ static td_status check_length(size_t bytes, size_t limit, const char *what, td_e
     if (bytes > limit)
         return td_fail(error, TD_TOO_LARGE,
                        "%s would take %zu bytes, above the limit of %zu; export fewer variables at "
-                       "a time with ?prefix=",
+                       "a time with ?prefix=, or GET a very long list by itself",
                        what, bytes, limit);
     return TD_OK;
 }

@@ -2,6 +2,7 @@
 #include <sys/param.h>
 
 #include "proto/checkpoint.h"
+#include "proto/packed_list.h"
 #include "server/checksum.h"
 #include "server/storage/packet.h"
 #include "server/storage/snapshot.h"
@@ -38,10 +39,8 @@ struct snapshot {
 };
 
 static size_t element_cost(const struct td_tensor *element, const struct td_tensor *previous) {
-    const bool same_run = element && previous ? td_shape_equal(&element->shape, &previous->shape)
-                                              : element == previous;
     const size_t rank = element ? (size_t)element->shape.rank : 0;
-    return 1 + (same_run ? 0 : RUN_COST + rank * DIMENSION_COST);
+    return 1 + (td_list_same_run(element, previous) ? 0 : RUN_COST + rank * DIMENSION_COST);
 }
 
 // Cuts `variable` down to the next elements that fit. Gives whether they are the last.

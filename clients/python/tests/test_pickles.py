@@ -51,6 +51,13 @@ def test_a_pickle_holds_no_token_and_works_beside_a_client(server, variable, pro
     assert read(client["v"]) == read(loaded) == 7
 
 
+def test_a_client_with_an_older_token_does_not_displace_the_one_given(server, variable):
+    outdated = server.connect(token="older", check_shards=False)
+    server.connect(token=TOKEN)
+    copy.deepcopy(outdated)
+    assert read(pickle.loads(pickle.dumps(variable))) == 7
+
+
 def test_a_new_process_is_told_what_to_do_and_can_do_it(server, variable):
     code = f"""
 try:

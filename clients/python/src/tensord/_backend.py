@@ -42,7 +42,7 @@ class ClientOps(Ops[Array, Variable, Any]):
 
 
 class Backend:
-    shard_to_read: str | None = "0/1"  # the server's words for a whole variable
+    shows_shards = False  # whether a shard may be used as a table of its own rows
 
     def __init__(self, urls: Sequence[str], settings: Settings) -> None:
         self.settings = settings
@@ -64,7 +64,7 @@ class Backend:
         request, arrays = encode_call(op, arguments)
         return self.servers[0].exchange(request, arrays, self.read_results)
 
-    def call_once(self, op: str, **arguments: Any) -> Any:
+    def call_with_layout(self, op: str, **arguments: Any) -> Any:
         """For an op that was worked out from a `Layout`, which takes its variable's place."""
         return Backend.call(self, OPS[op], arguments)
 
@@ -143,7 +143,7 @@ class Backend:
     def handle(self, description: Document) -> Variable | StoredList:
         shard = description.pop("shard", None)  # seen alone, a shard is a table of its own rows
         handle = handle_maker(description)(self, description["version"])
-        self._remember(handle, None if self.shard_to_read else shard)
+        self._remember(handle, shard if self.shows_shards else None)
         return handle
 
     def attach(self, name: str) -> Variable | StoredList:
@@ -183,16 +183,19 @@ class Backend:
         return self.servers[0].exchange(self._read_request(name), (), read_value)
 
     def _read_request(self, name: str) -> Request:
-        target = variable_target(name, {"shard": self.shard_to_read})
+        # "0/1" is the server's way to say a whole variable.
+        target = variable_target(name, {"shard": None if self.shows_shards else "0/1"})
         return plain_request("GET", target, accept=MEDIA_TYPE)
 
     def read_slices(self, layout: Layout, slices: list[slice]) -> Array:
-        output: Array = self.call_once("StridedSlice", input=layout, **slice_arguments(slices))
+        output: Array = self.call_with_layout(
+            "StridedSlice", input=layout, **slice_arguments(slices)
+        )
         return output
 
     def write_slices(self, layout: Layout, slices: list[slice], value: Array) -> None:
         """`value` has the shape of the slices."""
-        self.call_once("StridedSliceAssign", ref=layout, **assign_arguments(slices, value))
+        self.call_with_layout("StridedSliceAssign", ref=layout, **assign_arguments(slices, value))
 
 
 def variable_name(op: Op, argument: str, value: Any) -> str | None:

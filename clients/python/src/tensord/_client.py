@@ -9,7 +9,7 @@ from typing import Any, get_args, overload
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from tensord import _shard_checks, _transfer
+from tensord import _shard_checks, _tokens, _transfer
 from tensord._backend import Backend
 from tensord._batch import Batch
 from tensord._encode import plain_request
@@ -55,6 +55,8 @@ def connect(
     kind = Shards if len(urls) > 1 else Backend if check_shards else LoneShard
     backend = kind(urls, settings)
     for server in backend.servers:
+        if settings.token:
+            _tokens.remember(server.url, settings.token, overrides=True)
         server.await_listening(min(wait, retry_timeout))
     if check_shards:
         _shard_checks.check_servers(backend)

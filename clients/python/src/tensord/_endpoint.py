@@ -65,7 +65,7 @@ class Endpoint:
         self.tls = _tls_context(settings) if secure else None
         self._root, self._host = root, host
         if settings.token:
-            _tokens.remember(self.url, settings.token)
+            _tokens.remember(self.url, settings.token, overrides=False)
 
     def head_format(self) -> bytes:
         """The start of a request, as a format that takes the method and the target."""

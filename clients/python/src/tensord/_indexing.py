@@ -65,10 +65,12 @@ def _prepare_read(backend: Backend, variable: Variable, index: Any) -> Callable[
             result = backend.read_slices(layout, selection.slices)
             result.resize(selection.shape, refcheck=False)  # unlike a view, this keeps ownership
         elif len(selection.coordinates) == 1:
-            result = backend.call_once("Gather", params=layout, indices=selection.coordinates[0])
+            result = backend.call_with_layout(
+                "Gather", params=layout, indices=selection.coordinates[0]
+            )
         else:
             indices = np.stack(selection.coordinates, -1)
-            result = backend.call_once("GatherNd", params=layout, indices=indices)
+            result = backend.call_with_layout("GatherNd", params=layout, indices=indices)
         return result if result.shape or any(item is ... for item in items) else result[()]
 
     return send
@@ -83,7 +85,7 @@ def _prepare_write(
         scalar[index] = value
         if not scalar[index].size:
             return lambda: None
-        return partial(backend.call_once, "Assign", ref=layout, value=scalar)
+        return partial(backend.call_with_layout, "Assign", ref=layout, value=scalar)
     selection = _select(layout.shape, _items(index))
     value = np.asarray(value, layout.dtype)
     while value.ndim > len(selection.shape) and len(value) == 1:
@@ -109,7 +111,7 @@ def _prepare_write(
             np.stack(selection.coordinates, -1)[None],
             full[None],
         )
-    return partial(backend.call_once, op, ref=layout, indices=indices, updates=updates)
+    return partial(backend.call_with_layout, op, ref=layout, indices=indices, updates=updates)
 
 
 def slice_arguments(slices: list[slice]) -> dict[str, Any]:

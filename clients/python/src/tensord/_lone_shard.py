@@ -10,7 +10,7 @@ from tensord._op import Arguments, Call, Op
 
 
 class LoneShard(Backend):
-    shard_to_read = None
+    shows_shards = True
 
     def check_whole(self, name: str, shard: Document | None) -> None:
         """Any shard will do."""

@@ -143,6 +143,7 @@ class Server:
         try:
             error = json.loads(connection.read_body() if _is_json(connection) else b"")["error"]
             refusal = errors.BY_CODE.get(error["code"], errors.TensordError)(error["message"])
+            refusal.code = error["code"]
             holds = status not in (401, 403)
         except (ValueError, LookupError, TypeError):
             message = f"{self.url} replied with status {status}, and not as tensord does"

@@ -46,7 +46,7 @@ class Shards(Backend):
     def call(self, op: Op, arguments: Arguments) -> Any:
         return self.refreshing(lambda: self._prepare(op, arguments), names_in([(op, arguments)]))
 
-    def call_once(self, op: str, **arguments: Any) -> Any:
+    def call_with_layout(self, op: str, **arguments: Any) -> Any:
         return self._prepare(OPS[op], arguments)()
 
     def _prepare(self, op: Op, arguments: Arguments) -> Callable[[], Any]:

@@ -40,8 +40,10 @@ def fingerprint(url: str, token: str) -> bytes:
     return hashlib.sha256(f"{url} {token}".encode(errors="replace")).digest()[:3]
 
 
-def remember(url: str, token: str) -> None:
-    _given[url] = token
+def remember(url: str, token: str, *, overrides: bool) -> None:
+    """A token from `connect` overrides an earlier one. One that came in a pickle may be older."""
+    if overrides or url not in _given:
+        _given[url] = token
 
 
 def find(url: str, fingerprints: frozenset[bytes]) -> str:
