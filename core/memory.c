@@ -177,7 +177,8 @@ bool td_memory_reserve(size_t bytes) {
         unsettled += (ptrdiff_t)bytes;
         return true;
     }
-    if ((reserved_since_measure += MAX(bytes, DRIFT)) > limit / MEASURED_EVERY)
+    reserved_since_measure += MAX(bytes, DRIFT);
+    if (reserved_since_measure > limit / MEASURED_EVERY)
         measure_fragmentation();
     for (;;) {
         const bool had_spares = spare_bytes > 0;

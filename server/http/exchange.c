@@ -137,12 +137,14 @@ void td_exchanges_resume(struct td_loop *loop) {
         resume(exchange);
         loop->returns++;
     }
-    for (struct td_exchange *exchange = loop->waiting, *next; exchange; exchange = next) {
+    struct td_exchange *waiting = loop->waiting;
+    loop->waiting = NULL;
+    for (struct td_exchange *exchange = waiting, *next; exchange; exchange = next) {
         next = exchange->next;
-        if (is_durable(exchange)) {
-            DL_DELETE(loop->waiting, exchange);
+        if (is_durable(exchange))
             resume(exchange);
-        }
+        else
+            DL_APPEND(loop->waiting, exchange);
     }
     loop->awaits_disk = loop->waiting != NULL;
 }

@@ -61,10 +61,11 @@ static void save_and_reload(struct td_store *store) {
     struct td_store *copy = td_store_create();
     struct td_listing listing = {0};
     struct td_blocks buffer;
+    atomic_uint_fast64_t allocated = 0;
     require_ok(td_blocks_init(&buffer, TD_SNAPSHOT_CHUNK, &error));
     require_ok(td_store_capture(store, &listing, &error));
     require_ok(td_snapshot_write(&directory, id, &listing, td_store_receipts(store), buffer,
-                                 &(atomic_uint_fast64_t){0}, &error));
+                                 &allocated, &error));
     td_receipts_set_replaying(td_store_receipts(copy), true);
     require_ok(td_snapshot_read(&directory, id, copy, &error));
     require(td_store_stats(copy).variables == td_store_stats(store).variables);
