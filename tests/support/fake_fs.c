@@ -1,6 +1,7 @@
 #include "support/fake_fs.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,8 +44,10 @@ static void resize(struct fake_bytes *bytes, size_t size) {
 
 // Gives the bytes, with all before `end` stored.
 static char *store(struct fake_bytes *bytes, size_t end) {
-    if (end > bytes->stored || !bytes->data) {
-        bytes->data = must_have(realloc(bytes->data, end + 1));
+    // Under a sanitizer every realloc copies, so it takes room to spare.
+    if (end >= malloc_usable_size(bytes->data))
+        bytes->data = must_have(realloc(bytes->data, end + end / 2 + 1));
+    if (end > bytes->stored) {
         memset(bytes->data + bytes->stored, 0, end - bytes->stored);
         bytes->stored = end;
     }
