@@ -288,17 +288,27 @@ START_TEST(a_shard_mark_that_does_not_fit_is_never_stored) {
 }
 END_TEST
 
+static atomic_bool is_stalled;
+
+static int stall(struct fake_fs *stalling, const char *call, void *context) {
+    (void)stalling, (void)call, (void)context;
+    while (is_stalled)
+        sched_yield();
+    return 0;
+}
+
 START_TEST(waiting_records_share_a_sync) {
     assert_ok(change(counter));
     const uint64_t syncs = td_storage_stats(node.storage).syncs;
     struct outcome outcome;
-    pthread_mutex_lock(&fs->lock); // the disk stalls, and no one waits for it
+    intercept_with(stall);
+    is_stalled = true; // and no one waits for the disk
     for (int i = 0; i < 50; i++) {
         outcome = submit_change(node.store, increment, 0, &error);
         assert_ok(outcome.status);
     }
     ck_assert_int_eq(td_store_await(node.store, outcome.position, false, &error), TD_WOULD_BLOCK);
-    pthread_mutex_unlock(&fs->lock);
+    is_stalled = false;
     assert_ok(td_store_await(node.store, outcome.position, true, &error));
     ck_assert_uint_le(td_storage_stats(node.storage).syncs, syncs + 2);
     assert_recovers(kill_node());
