@@ -256,11 +256,23 @@ struct td_source *td_view_source(struct td_view *view) {
     return &view->source;
 }
 
+// A line may be saved here and in no other view, if saving failed before the op ran. Those views
+// may be reading it, so only lines that have changed are written.
+static void restore_chunk(const struct chunk *chunk, char *live, size_t bytes) {
+    for (const struct page *page = chunk->newest; page; page = page->older) {
+        for (size_t i = 0; i < page->count; i++) {
+            const size_t start = (size_t)page->lines[i] * LINE, size = MIN(bytes - start, LINE);
+            if (memcmp(live + start, page->bytes[i], size) != 0)
+                memcpy(live + start, page->bytes[i], size);
+        }
+    }
+}
+
 void td_view_restore(struct td_view *view) {
     for (size_t i = 0; view->chunks && i < chunk_count(view); i++) {
         if (view->chunks[i])
-            copy_saved(view->chunks[i], (char *)view->tensor->data + i * CHUNK, 0,
-                       MIN(view->tensor->bytes - i * CHUNK, CHUNK));
+            restore_chunk(view->chunks[i], (char *)view->tensor->data + i * CHUNK,
+                          view->tensor->bytes - i * CHUNK);
     }
 }
 

@@ -2,7 +2,9 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #include "core/memory.h"
 #include "server/memory/quota.h"
@@ -91,6 +93,20 @@ START_TEST(a_view_restores_the_tensor) {
     assert_ok(overwrite((struct range){BYTES - 5, 5}));
     td_view_restore(view);
     ck_assert(memcmp(tensor->data, original, BYTES) == 0);
+    td_view_source(view)->close(td_view_source(view));
+}
+END_TEST
+
+// A snapshot may be reading such a line, without having saved it.
+START_TEST(restoring_does_not_write_a_line_that_was_only_saved) {
+    const size_t page_bytes = (size_t)getpagesize();
+    char *page = (char *)tensor->data + page_bytes - (uintptr_t)tensor->data % page_bytes;
+    struct td_view *view = td_view_open(&views, tensor, TD_VIEW_UNDO);
+    assert_ok(
+        td_views_preserve(&views, tensor, &(struct td_frame){&(struct td_op){0}}, true, &error));
+    ck_assert_int_eq(mprotect(page, page_bytes, PROT_READ), 0);
+    td_view_restore(view);
+    ck_assert_int_eq(mprotect(page, page_bytes, PROT_READ | PROT_WRITE), 0);
     td_view_source(view)->close(td_view_source(view));
 }
 END_TEST
@@ -188,6 +204,7 @@ void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_loop_test(tests, a_view_reads_as_it_was_while_writes_go_on, 0, 10);
     tcase_add_loop_test(tests, a_view_restores_the_tensor, 0, 10);
+    tcase_add_test(tests, restoring_does_not_write_a_line_that_was_only_saved);
     tcase_add_test(tests, what_has_been_read_is_not_saved);
     tcase_add_test(tests, without_memory_a_snapshot_fails_the_write);
     tcase_add_test(tests, without_memory_a_download_gives_way);
