@@ -37,8 +37,8 @@ td_status td_exchange_check_wait(struct td_exchange *exchange) {
 
 // A file of variables may take far more memory than its length, so its upload is left as a 507.
 void td_exchange_note_shortage(struct td_exchange *exchange) {
-    if (exchange->status != TD_RESOURCE_EXHAUSTED ||
-        (exchange->route->traits & TD_ROUTE_BULK && exchange->stage < TD_DECODED))
+    const bool is_bulk = exchange->route && exchange->route->traits & TD_ROUTE_BULK;
+    if (exchange->status != TD_RESOURCE_EXHAUSTED || (is_bulk && exchange->stage < TD_DECODED))
         return;
     if (td_reservation_may_fit_later(&exchange->reservation, exchange->error.missing_bytes))
         exchange->status = exchange->error.status = TD_UNAVAILABLE;
