@@ -84,8 +84,7 @@ static void check(struct td_watchdog *watchdog) {
     const double limit = MAX(config->stall_timeout, 1);
     const uint64_t syncs = service->storage ? td_storage_stats(service->storage).syncs : 0;
     const char *stall = NULL;
-    if (stalled_for(&watchdog->requests, http.has_waiting && !is_computing, finished + syncs) >
-        limit)
+    if (stalled_for(&watchdog->requests, http.has_waiting && !is_computing, finished) > limit)
         stall = "requests are waiting, and none finishes";
     if (stalled_for(&watchdog->log, http.awaits_log, syncs) > limit)
         stall = "the log is not being written";

@@ -32,14 +32,8 @@ static td_status read_if_exists(struct td_exchange *exchange, enum td_if_exists 
     return TD_OK;
 }
 
-// Only a variable's data can be .npy. Any other reply is then JSON.
-static void decline_npy(struct td_exchange *exchange) {
-    if (exchange->head.accepts == TD_WIRE_NPY)
-        exchange->head.accepts = TD_WIRE_JSON;
-}
-
 static td_status finish_call_body(struct td_exchange *exchange, struct td_body *body) {
-    decline_npy(exchange);
+    td_exchange_decline_npy(exchange);
     TD_TRY(read_return(exchange, TD_RETURN_SMALL));
     TD_TRY(td_upload_finish(&exchange->upload, body, &exchange->error));
     body->must_be_quick = !exchange->on_worker;
@@ -102,7 +96,7 @@ td_status td_route_decode_get(struct td_exchange *exchange) {
     TD_TRY(read_return(exchange, TD_RETURN_FULL));
     exchange->omits_data = request->returns == TD_RETURN_NONE;
     if (exchange->omits_data)
-        decline_npy(exchange);
+        td_exchange_decline_npy(exchange);
     TD_TRY(call_on_variable(exchange, &td_op_get, slice ? 2 : 1));
     TD_TRY(read_layout(exchange, request->calls->operands));
     if (!slice)
@@ -123,7 +117,7 @@ static td_status decode_npy(struct td_exchange *exchange) {
 td_status td_route_decode_put(struct td_exchange *exchange) {
     struct td_body body;
     if (exchange->upload.npy) {
-        decline_npy(exchange);
+        td_exchange_decline_npy(exchange);
         TD_TRY(read_return(exchange, TD_RETURN_SMALL));
         TD_TRY(decode_npy(exchange));
     } else {

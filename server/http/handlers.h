@@ -23,3 +23,9 @@ static inline struct td_stream *td_exchange_answer(struct td_exchange *exchange,
     exchange->reply.media_type = media_type;
     return &exchange->reply.body;
 }
+
+// Only a variable's data can be .npy. Any other reply is then JSON.
+static inline void td_exchange_decline_npy(struct td_exchange *exchange) {
+    if (exchange->head.accepts == TD_WIRE_NPY)
+        exchange->head.accepts = TD_WIRE_JSON;
+}

@@ -1,6 +1,6 @@
 // A refusal tells the client that nothing has changed. Under an idempotency key that has to be true
 // of the request's earlier tries too, so the key is looked up before any refusal leaves.
-#include "server/http/exchange.h"
+#include "server/http/handlers.h"
 
 static bool has_whole_body(const struct td_exchange *exchange) {
     return exchange->stage >= TD_RECEIVED;
@@ -30,8 +30,7 @@ static td_status answer_from_receipt(struct td_exchange *exchange) {
     TD_TRY(td_receipts_recall_as(td_store_receipts(exchange->service->store), &exchange->claim,
                                  &exchange->request.idempotency, op, &exchange->results,
                                  &exchange->error));
-    if (exchange->head.accepts == TD_WIRE_NPY)
-        exchange->head.accepts = TD_WIRE_JSON;
+    td_exchange_decline_npy(exchange);
     return route->answer(exchange);
 }
 

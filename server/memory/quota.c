@@ -51,7 +51,7 @@ static ptrdiff_t free_working_memory(void) {
 
 // Kept free for small requests, which reserve nothing.
 static ptrdiff_t margin(void) {
-    return MIN(working_memory() / 8, headroom() / 4);
+    return MIN(working_memory() / 8, least_working_memory());
 }
 
 // Past states leave requests a share, or a snapshot could keep all reads waiting.
